@@ -123,7 +123,8 @@ if(THORRING_PROGRAM OR THORRING_TESTS)
   add_executable(thorring)
   target_link_libraries(thorring PRIVATE thorring_cli thorring_workload thorring_host thorring_device)
 
-  add_executable(kernels EXCLUDE_FROM_ALL bench/kernels.c)
+  add_executable(kernels bench/kernels.c)
+  set_target_properties(kernels PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${THORRING_TESTS}>>)
   target_link_libraries(kernels PRIVATE thorring_workload thorring_host thorring_device)
 endif()
 

@@ -1,109 +1,175 @@
-/* Each kernel's memory bandwidth, as a share of a device-to-device copy's. A copy moves
- * two bytes for each byte of its size, and a reduction three. */
+/* How fast each kernel runs, as a Markdown table. A reduction is compared with a copy kernel in the
+ * same kind of memory, and the codec with the rate of the network that it has to feed. */
 #include "gpu.h"
 #include "workload.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
 
+#ifdef SIMULATED
+enum { IS_TIMED = false, ROUNDS = 1 };
+#define BYTES (64 * KIB)
+#else
+enum { IS_TIMED = true, ROUNDS = 9 };
 #define BYTES (512 * MIB)
-#define TARGET 0.9
-#define CODEC_TARGET 0.5
+#endif
 
-enum { ROUNDS = 9 };
+#define TARGET_SHARE_OF_COPY 0.9
+/* Four lanes of 25 Gbit/s carry 4 x 25 / 8 = 12.5 GB/s. Real bf16 gradients pack 1.47 times
+ * smaller, so the lanes stay full only if each of the codec's kernels gets through 12.5 x 1.47
+ * = 18.4 GB/s of unpacked gradient. */
+#define CODEC_TARGET_GBPS 18.4
 
-static struct gpu *gpu;
-static struct buffer ours, theirs;
+struct bench {
+    struct gpu *gpu;
+    const char *memory;
+    struct buffer ours, theirs;
+    bool missed;
+};
 
-static thorring_status time_work(const struct work *work, uint64_t *best_ns, struct error *error)
+static thorring_status time_work(struct bench *bench, const struct work *work, uint64_t *best_ns,
+                                 struct error *error)
 {
+    struct device *device = &bench->gpu->device;
     uint64_t start_ns = now_ns();
-    thorring_status status = gpu->device.ops->submit(&gpu->device, 0, work, error);
+    thorring_status status = device->ops->submit(device, 0, work, error);
     while (status == THORRING_IN_PROGRESS)
-        status = gpu->device.ops->poll(&gpu->device, 0, error);
+        status = device->ops->poll(device, 0, error);
     *best_ns = min_u64(*best_ns, now_ns() - start_ns);
     return status;
 }
 
-static thorring_status measure(thorring_dtype dtype, thorring_op op, bool *met, struct error *error)
+static thorring_status time_copy(struct bench *bench, uint64_t *best_ns, struct error *error)
 {
-    uint64_t count = BYTES / thorring_dtype_bytes(dtype);
-    struct work copy = {ours.device, theirs.device, BYTES};
-    struct work reduce = {
-        .reduction = {ours.device, ours.device, theirs.device, count, dtype, op, 3}};
-    uint64_t copy_ns = UINT64_MAX;
-    uint64_t reduce_ns = UINT64_MAX;
-    TRY(workload_generate(theirs.device, count, dtype, 0, error));
-    for (unsigned round = 0; round < ROUNDS; round++) {
-        TRY(time_work(&copy, &copy_ns, error));
-        TRY(workload_generate(ours.device, count, dtype, 1, error));
-        TRY(time_work(&reduce, &reduce_ns, error));
-    }
-    double copy_rate = 2.0 * BYTES / (double)copy_ns;
-    double rate = 3.0 * BYTES / (double)reduce_ns;
-    *met &= rate >= TARGET * copy_rate;
-    printf("  %-4s %s %8.1f GB/s, copy %8.1f GB/s, %3.0f%%\n", thorring_dtype_name(dtype),
-           thorring_op_name(op), rate, copy_rate, 100 * rate / copy_rate);
+    uint64_t start_ns = now_ns();
+    TRY(workload_copy_by_kernel(bench->ours.device, bench->theirs.device, BYTES, error));
+    *best_ns = min_u64(*best_ns, now_ns() - start_ns);
     return THORRING_OK;
 }
 
-/* Bytes count as they are when plain. */
-static thorring_status measure_codec(bool *met, struct error *error)
+static void print_row(struct bench *bench, const char *kernel, double rate_GBps, double target_GBps)
 {
-    static const char *const names[] = {"copy", "pack", "unpack, add and pack", "unpack"};
-    struct buffer table;
+    printf("| %s | %s | ", bench->memory, kernel);
+    if (!IS_TIMED) {
+        printf("simulated | | |\n");
+        return;
+    }
+    bench->missed |= rate_GBps < target_GBps;
+    printf("%.1f | %.1f | %s |\n", rate_GBps, target_GBps,
+           rate_GBps < target_GBps ? "MISSED" : "met");
+}
+
+/* A copy that did less than its work would be no measure of anything. */
+static thorring_status check_copy(struct bench *bench, struct error *error)
+{
+    const struct standard rank_0_alone = {THORRING_I32, THORRING_SUM, 1, .exact = true};
+    uint64_t unused_ns = 0;
+    uint64_t wrong = 0;
+    TRY(workload_generate(bench->theirs.device, BYTES / 4, THORRING_I32, 0, error));
+    TRY(time_copy(bench, &unused_ns, error));
+    TRY(workload_check(bench->ours.device, 0, BYTES / 4, &rank_0_alone, &wrong, error));
+    if (wrong > 0)
+        return FAIL(error, THORRING_CUDA_ERROR, "the copy kernel left %" PRIu64 " wrong values",
+                    wrong);
+    return THORRING_OK;
+}
+
+/* A copy moves two bytes for each byte of its size, and a reduction three. The two take turns, so
+ * that both see the same clock speeds. */
+static thorring_status measure_reduction(struct bench *bench, thorring_dtype dtype, thorring_op op,
+                                         struct error *error)
+{
+    char *ours = bench->ours.device;
+    uint64_t count = BYTES / thorring_dtype_bytes(dtype);
+    struct work reduce = {.reduction = {ours, ours, bench->theirs.device, count, dtype, op, 3}};
+    uint64_t copy_ns = UINT64_MAX;
+    uint64_t reduce_ns = UINT64_MAX;
+    TRY(workload_generate(bench->theirs.device, count, dtype, 0, error));
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        TRY(time_copy(bench, &copy_ns, error));
+        TRY(workload_generate(ours, count, dtype, 1, error));
+        TRY(time_work(bench, &reduce, &reduce_ns, error));
+    }
+    char name[32];
+    snprintf(name, sizeof name, "%s %s", thorring_dtype_name(dtype), thorring_op_name(op));
+    print_row(bench, name, 3.0 * BYTES / (double)reduce_ns,
+              TARGET_SHARE_OF_COPY * 2 * BYTES / (double)copy_ns);
+    return THORRING_OK;
+}
+
+/* The rate counts each byte of the unpacked gradient once, as the target does. */
+static thorring_status measure_codec(struct bench *bench, struct error *error)
+{
+    static const char *const names[] = {"bf16 pack", "bf16 unpack, add and pack", "bf16 unpack"};
+    struct gpu *gpu = bench->gpu;
+    char *ours = bench->ours.device;
+    char *theirs = bench->theirs.device;
+    const uint64_t count = BYTES / 2;
     const uint64_t tiles = BYTES / TILE_BYTES;
-    TRY(gpu->ops->allocate(gpu, GPU_MEMORY_PINNED, 4 * tiles + 2, &table, error));
+    const uint64_t table_bytes = (2 * tiles + 1) * sizeof(uint16_t);
+    struct buffer table;
+    TRY(gpu->ops->allocate(gpu, GPU_MEMORY_PINNED, table_bytes, &table, error));
     uint16_t *first = (uint16_t *)table.device;
     uint16_t *second = first + tiles;
     uint16_t *flag = second + tiles;
     const struct work works[] = {
-        {ours.device, theirs.device, BYTES},
-        {.reduction = {theirs.device, ours.device, NULL, BYTES / 2},
-         {first, .malformed = flag, .tiles = tiles}},
-        {.reduction = {ours.device, ours.device, theirs.device, BYTES / 2, .hop = 2},
+        {.reduction = {theirs, ours, NULL, count}, {first, .malformed = flag, .tiles = tiles}},
+        {.reduction = {ours, ours, theirs, count, .hop = 2},
          {second, NULL, first, flag, .tiles = tiles}},
-        {.reduction = {ours.device, ours.device, NULL, BYTES / 2},
-         {NULL, second, NULL, flag, .tiles = tiles}}};
-    uint64_t best_ns[] = {UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
+        {.reduction = {ours, ours, NULL, count}, {NULL, second, NULL, flag, .tiles = tiles}}};
+    uint64_t best_ns[] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
     for (unsigned round = 0; round < ROUNDS; round++) {
-        TRY(workload_generate(theirs.device, BYTES / 2, THORRING_BF16, 0, error));
+        TRY(workload_generate(ours, count, THORRING_BF16, 0, error));
         for (size_t i = 0; i < LENGTH(works); i++)
-            TRY(time_work(&works[i], &best_ns[i], error));
+            TRY(time_work(bench, &works[i], &best_ns[i], error));
     }
-    for (size_t i = 1; i < LENGTH(works); i++) {
-        double bytes = works[i].reduction.theirs ? 3 : 2;
-        double share = bytes / 2 * (double)best_ns[0] / (double)best_ns[i];
-        *met &= share >= CODEC_TARGET;
-        printf("  bf16 %-20s %8.1f GB/s, %3.0f%% of a copy\n", names[i],
-               bytes * BYTES / (double)best_ns[i], 100 * share);
-    }
-    return gpu->ops->release(gpu, GPU_MEMORY_PINNED, 4 * tiles + 2, table, error);
+    for (size_t i = 0; i < LENGTH(works); i++)
+        print_row(bench, names[i], (double)BYTES / (double)best_ns[i], CODEC_TARGET_GBPS);
+    return gpu->ops->release(gpu, GPU_MEMORY_PINNED, table_bytes, table, error);
 }
 
-static thorring_status measure_memory(enum gpu_memory kind, bool *met, struct error *error)
+static thorring_status measure_memory(struct bench *bench, enum gpu_memory kind,
+                                      struct error *error)
 {
-    printf("%s, %s memory:\n", gpu->name, kind == GPU_MEMORY_DEVICE ? "device" : "coherent");
-    TRY(gpu->ops->allocate(gpu, kind, BYTES, &ours, error));
-    TRY(gpu->ops->allocate(gpu, kind, BYTES, &theirs, error));
+    struct gpu *gpu = bench->gpu;
+    bench->memory = kind == GPU_MEMORY_DEVICE ? "device" : "coherent";
+    TRY(gpu->ops->allocate(gpu, kind, BYTES, &bench->ours, error));
+    TRY(gpu->ops->allocate(gpu, kind, BYTES, &bench->theirs, error));
+    TRY(check_copy(bench, error));
     for (thorring_dtype dtype = 0; thorring_dtype_name(dtype); dtype++)
         for (thorring_op op = 0; thorring_op_name(op); op++)
             if (dtype != THORRING_I32 || op != THORRING_AVG)
-                TRY(measure(dtype, op, met, error));
-    TRY(measure_codec(met, error));
-    TRY(gpu->ops->release(gpu, kind, BYTES, ours, error));
-    return gpu->ops->release(gpu, kind, BYTES, theirs, error);
+                TRY(measure_reduction(bench, dtype, op, error));
+    TRY(measure_codec(bench, error));
+    TRY(gpu->ops->release(gpu, kind, BYTES, bench->ours, error));
+    return gpu->ops->release(gpu, kind, BYTES, bench->theirs, error);
+}
+
+static thorring_status measure(struct bench *bench, struct error *error)
+{
+    TRY(gpu_open(&bench->gpu, error));
+    printf(
+        "On the %s. A reduction's target is %.0f%% of a copy kernel's bandwidth, and the codec's "
+        "is the %.1f GB/s that four 25 Gbit/s lanes need.\n\n"
+        "| Memory | Kernel | GB/s | Target GB/s | Outcome |\n|---|---|---|---|---|\n",
+        bench->gpu->name, 100 * TARGET_SHARE_OF_COPY, CODEC_TARGET_GBPS);
+    TRY(measure_memory(bench, GPU_MEMORY_DEVICE, error));
+    return bench->gpu->integrated ? measure_memory(bench, GPU_MEMORY_REGISTERED, error)
+                                  : THORRING_OK;
 }
 
 int main(void)
 {
+    static struct bench bench;
     struct error error;
-    bool met = true;
-    if (gpu_open(&gpu, &error) || measure_memory(GPU_MEMORY_DEVICE, &met, &error) ||
-        (gpu->integrated && measure_memory(GPU_MEMORY_REGISTERED, &met, &error))) {
-        fprintf(stderr, "the kernel benchmark cannot run: %s\n", error.message);
-        return 4;
+    setlinebuf(stdout);
+    thorring_status status = measure(&bench, &error);
+    if (status != THORRING_OK) {
+        fprintf(stderr, "The kernel benchmark cannot go on: %s\n", error.message);
+        return status == THORRING_UNAVAILABLE ? 4 : 3;
     }
-    printf("targets of %.0f%%, and %.0f%% for the codec: %s\n", 100 * TARGET, 100 * CODEC_TARGET,
-           met ? "met" : "MISSED");
-    return !met;
+    if (!IS_TIMED)
+        printf("\nEvery kernel ran. A simulation has no speed, so no target was judged.\n");
+    else
+        printf("\n%s\n", bench.missed ? "A target was missed." : "Every target was met.");
+    return bench.missed;
 }

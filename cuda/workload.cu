@@ -48,6 +48,18 @@ __global__ void generate_kernel(Generation job)
     }
 }
 
+struct Copy {
+    uint4 *to;
+    const uint4 *from;
+    uint64_t packs;
+};
+
+__global__ void copy_packs_kernel(Copy job)
+{
+    for (uint64_t pack = first_item(); pack < job.packs; pack += item_stride())
+        job.to[pack] = job.from[pack];
+}
+
 __device__ bool is_right(const standard &rule, uint64_t index, uint32_t result)
 {
     const thorring_dtype carrier = carrier_of(&rule);
@@ -158,6 +170,14 @@ void workload_choose_gpu(int rank)
 thorring_status workload_copy(void *to, const void *from, uint64_t bytes, error *failure)
 {
     TRY(CUDA(cudaMemcpy, to, from, bytes, cudaMemcpyDefault));
+    return CUDA(cudaStreamSynchronize, nullptr);
+}
+
+thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes, error *failure)
+{
+    const Copy job = {static_cast<uint4 *>(to), static_cast<const uint4 *>(from),
+                      bytes / PACK_BYTES};
+    TRY(CUDA(launch, copy_packs_kernel, job.packs, job, nullptr));
     return CUDA(cudaStreamSynchronize, nullptr);
 }
 

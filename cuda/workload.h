@@ -13,6 +13,10 @@ extern "C" {
 void workload_choose_gpu(int rank);
 /* Either address may be host or device memory. */
 thorring_status workload_copy(void *to, const void *from, uint64_t bytes, struct error *error);
+/* The GPU's own cores copy, where cudaMemcpy may use a copy engine or the CPU. The addresses are
+ * the GPU's, and they and `bytes` are multiples of 16. */
+thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes,
+                                        struct error *error);
 /* `values` is the start of thorring_alloc()'s memory. */
 thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
                                   struct error *error);

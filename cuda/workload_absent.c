@@ -15,6 +15,12 @@ thorring_status workload_copy(void *to, const void *from, uint64_t bytes, struct
     return NO_CUDA;
 }
 
+thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes,
+                                        struct error *error)
+{
+    return workload_copy(to, from, bytes, error);
+}
+
 thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
                                   struct error *error)
 {

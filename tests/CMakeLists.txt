@@ -58,6 +58,10 @@ if(with_cuda)
   thorring_test(streams-gpu thorring_device unit/streams.c unit/ranks.c)
   thorring_test(streams-sim simulated_device unit/streams.c unit/ranks.c)
   target_compile_definitions(streams-sim PRIVATE SIMULATED)
+
+  add_executable(kernels-sim ${PROJECT_SOURCE_DIR}/bench/kernels.c)
+  target_link_libraries(kernels-sim PRIVATE thorring_host simulated_device)
+  target_compile_definitions(kernels-sim PRIVATE SIMULATED)
 endif()
 
 # These need clang, and every file built for them: tests/fuzz/run sees to that.
