@@ -20,6 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also the long tests")
 
 
+def pytest_configure(config):
+    if not config.pluginmanager.hasplugin("xdist"):
+        config.addinivalue_line("markers", "xdist_group: matters only with pytest-xdist")
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("gpu"):
         if gpu_trouble():

@@ -28,7 +28,10 @@ class Ending:
 
 
 class Runner:
-    def __init__(self) -> None:
+    def __init__(self, stop_signal: int = signal.SIGTERM, grace_s: float = GRACE_S) -> None:
+        """A command that overruns gets `stop_signal`, and is killed `grace_s` later."""
+        self.stop_signal = stop_signal
+        self.grace_s = grace_s
         self.signal = 0
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
@@ -51,7 +54,7 @@ class Runner:
                 time.sleep(0.01)
             status = child.poll()
             if status is None:
-                end(child)
+                end(child, self.stop_signal, self.grace_s)
             stream.seek(start)
             output = stream.read().decode(errors="replace")
             stream.write(b"\n")
@@ -61,14 +64,14 @@ class Runner:
         self.signal = number
 
 
-def end(child: subprocess.Popen[bytes]) -> None:
+def end(child: subprocess.Popen[bytes], stop_signal: int, grace_s: float) -> None:
     """The launcher is given time to end its ranks, which undoes their shaping."""
-    child.terminate()
+    os.kill(child.pid, stop_signal)
     # Until it is collected, its id cannot pass to another process group.
-    deadline = time.monotonic() + GRACE_S
+    deadline = time.monotonic() + grace_s
     peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
     while not os.waitid(os.P_PID, child.pid, peek) and time.monotonic() < deadline:
         time.sleep(0.01)
     os.killpg(child.pid, signal.SIGKILL)
     with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(GRACE_S)
+        child.wait(grace_s)

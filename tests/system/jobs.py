@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from testbed import SEARCH_PATH
+
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build-test"
+BUILD = Path(os.environ.get("THORRING_TEST_BUILD", ROOT / "build-test"))
 
 
 @dataclass
@@ -124,7 +126,7 @@ class Program:
 def built(name, build=BUILD):
     path = build / name
     if not path.exists():
-        pytest.skip(f"{path.relative_to(ROOT)} was not built: it needs the CUDA toolkit and NCCL")
+        pytest.skip(f"{build.name}/{name} was not built: it needs the CUDA toolkit and NCCL")
     return path
 
 
@@ -201,7 +203,7 @@ def await_communicators(jobs):
 
 
 def firewall(testbed, host, hook, *rules):
-    if not shutil.which("nft", path="/usr/sbin:/sbin:/usr/bin"):
+    if not shutil.which("nft", path=SEARCH_PATH):
         pytest.skip("nft is not installed")
     lines = ["add table ip t", f"add chain ip t {hook} {{ type filter hook {hook} priority 0; }}"]
     lines += [f"add rule ip t {hook} {rule}" for rule in rules]

@@ -37,7 +37,11 @@ def python():
 
 
 def install(folder, *settings):
-    """From a wheel that pip builds from a git URL. Returns the variables with which to use it."""
+    """From a wheel that pip builds from a git URL, unless bench/gpu has brought the package built.
+    Returns the variables with which to use it."""
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    if brought := os.environ.get("THORRING_TEST_PACKAGE"):
+        return variables | {"PYTHONPATH": brought}
     source = folder / "source"
     for name in ["host", "cuda"]:
         shutil.copytree(ROOT / name, source / name)
@@ -52,7 +56,7 @@ def install(folder, *settings):
     output_of(*pip, "wheel", "--no-deps", "--no-cache-dir", *settings, url, cwd=folder)
     shutil.rmtree(source)
     output_of(*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl"))
-    return {"PYTHONPATH": str(folder / "site"), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    return variables | {"PYTHONPATH": str(folder / "site")}
 
 
 def results(folder, world):

@@ -1,0 +1,82 @@
+"""The results as Markdown, to be pasted into docs/status.md and docs/performance.md."""
+
+from collections.abc import Sequence
+
+from study.markup import seconds
+from study.model import OK
+
+from .outcome import Result
+
+MOST_REASONS = 5
+
+
+def row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(' '.join(cell.replace('|', '/').split()) for cell in cells)} |"
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Nothing, if there are no rows."""
+    return [row(headings), "|---" * len(headings) + "|", *map(row, rows), ""] if rows else []
+
+
+def achievement(result: Result) -> str:
+    report = result.report
+    if tests := list(report.get("tests", {}).values()):
+        return f"{tests.count('PASSED')} of {len(tests)} tests passed"
+    if drills := report.get("drills"):
+        return f"{sum(drill['ok'] for drill in drills)} of {len(drills)} rows were right"
+    if lines := report.get("table", [])[2:]:
+        return f"{len(lines)} kernels ran"
+    return "every element was right" if result.status == OK else ""
+
+
+def status_row(result: Result, gpu: str, simulated: bool) -> list[str]:
+    done = achievement(result)
+    ran_on = f"**a simulation, not a GPU**: {done}" if simulated else f"one {gpu}: {done}"
+    lacking = "a GPU" if simulated or not done else "" if "Thor" in gpu else "a Thor"
+    reasons = [problem.reason for problem in result.problems]
+    if len(reasons) > MOST_REASONS:
+        reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more"]
+    remark = f"**{result.outcome.capitalize()}**: {'; '.join(reasons)}" if reasons else ""
+    return [result.subject, ". ".join(filter(None, [ran_on if done else "", remark])), lacking]
+
+
+def performance(results: list[Result]) -> list[str]:
+    steps = [
+        [result.subject, seconds(step["median_s"]), f"{step['busbw_GBps']:.2f}"]
+        for result in results
+        if result.status == OK
+        for step in result.report.get("results", [])
+    ]
+    drills = [
+        [
+            f"`{drill['engine']}`",
+            f"`{drill['fault']}`{'' if drill['watchdog'] else ', watchdog held off'}",
+            seconds(drill["detect_s"]),
+            "hung" if drill["abort_hung"] else seconds(drill["abort_s"]),
+            drill["outcome"],
+        ]
+        for result in results
+        for drill in result.report.get("drills", [])
+    ]
+    return [
+        *table(["Job", "Step", "busbw GB/s"], steps),
+        *table(["Engine", "Fault", "Verdict after", "Abort", "Outcome"], drills),
+        *(line for result in results for line in result.report.get("table", [])),
+    ]
+
+
+def render(results: list[Result], gpu: str, commit: str, simulated: bool) -> str:
+    lines = ["## For docs/status.md", ""]
+    rows = [status_row(result, gpu, simulated) for result in results]
+    lines += table(["Part", "Has run on", "Has not run on"], rows)
+    lines += ["## For docs/performance.md", ""]
+    if simulated:
+        lines.append("Nothing: this was a rehearsal on the simulators, which give no timings.")
+    else:
+        lines.append(
+            f"`bench/gpu` measured these on one {gpu}, at commit {commit}. Ranks that share a GPU "
+            "take turns on it, so the steps are not a cluster's, and do not rank the engines.\n"
+        )
+        lines += performance(results)
+    return "\n".join(lines).rstrip() + "\n"
