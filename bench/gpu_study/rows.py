@@ -20,8 +20,10 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def achievement(result: Result) -> str:
+    """Empty if nothing is known to have run."""
     report = result.report
-    if tests := list(report.get("tests", {}).values()):
+    tests = list(report.get("tests", {}).values())
+    if set(tests) - {"SKIPPED"}:
         return f"{tests.count('PASSED')} of {len(tests)} tests passed"
     if drills := report.get("drills"):
         return f"{sum(drill['ok'] for drill in drills)} of {len(drills)} rows were right"

@@ -173,8 +173,11 @@ def test_a_gpus_rows_have_the_times_of_right_results(thor):
     wrong.add_problem(1, "wrong elements: 1")
     drill = Result("drill", "A drill", report=thor.drill(*flags, "--fault=1:abort@1").report)
     drill.report["drills"][0] |= {"detect_s": 0.004, "abort_s": 0.6}
-    text = rows.render([step, wrong, drill], "NVIDIA H100", "abc", simulated=False)
+    skipped = Result("python", "No tests", report={"tests": {"a": "SKIPPED"}})
+    skipped.add_problem(4, "1 skipped")
+    text = rows.render([step, wrong, drill, skipped], "NVIDIA H100", "abc", simulated=False)
     assert "| A step | one NVIDIA H100: every element was right | a Thor |" in text
+    assert "| No tests | **Left out**: 1 skipped | a GPU |" in text
     assert "| A step | 4.25 s | 5.27 |" in text
     assert "| `ring` | `abort` | 4 ms | 600 ms |" in text
     assert text.count("A bad step") == text.count("| A bad step | **Wrong**: wrong elements") == 1
