@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--sudo", action="store_true", help="allow root on the hosts, to cap NCCL and trace CUDA")
     add("--output", metavar="FOLDER", type=Path, help="a new folder (study-DATE-TIME)")
     add("--label", metavar="TEXT", default="", help="a title for the page")
-    add("--quick", action="store_true", help="a rehearsal: fewer steps and cases, no nccl-tuned")
+    add("--quick", action="store_true", help="a rehearsal: fewer steps, cases and engines")
     add(
         "--skip",
         metavar="PARTS",

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from . import outcome, page
+from . import outcome, page, tuning
 from .model import FAILED, LEFT_OUT, WRONG, Part, Problem, Settings, Study, gravest
 from .parts import PARTS, Job, Plan
 from .process import Runner, say
@@ -31,6 +31,8 @@ def save(study: Study) -> None:
         "parts": [summarise(part) for part in study.parts.values()],
     }
     replace_file(settings.folder / "study.json", json.dumps(summary, indent=1) + "\n")
+    if topology := tuning.best(study.parts["tune"]).get("nccl_topology"):
+        replace_file(settings.folder / tuning.TOPOLOGY_FILE, topology)
     replace_file(settings.folder / "index.html", page.render(study))
 
 
@@ -82,6 +84,8 @@ def run_job(study: Study, part: Part, job: Job, runner: Runner, deadline: float)
     argv = command_line(study.settings, job, report_path)
     ending = runner.run(argv, folder / f"{part.name}.log", deadline)
     report = outcome.take_report(report_path)
+    for result in report.get("results") or []:
+        result["nccl_flags"] = [word for word in job.words if word.startswith("--nccl-")]
     outcome.merge(part.report, report)
     if ending.status is not None:
         return outcome.judge(job, ending, report)
@@ -142,6 +146,8 @@ def conduct(settings: Settings, runner: Runner) -> int:
         say(f"  {part.outcome}, after {part.elapsed_s:.0f} s")
         save(study)
     save(study)
+    if kept := tuning.best(parts["tune"]):
+        say(f"{tuning.conclusion(kept)}\n{tuning.variables(kept)}")
     for _, headline in study.headlines():
         say(headline)
     print(settings.folder / "index.html", flush=True)

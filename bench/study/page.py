@@ -60,7 +60,9 @@ def state_problems(study: Study) -> list[Markup]:
         checks = ", ".join(dict.fromkeys(warning["check"] for warning in warnings))
         notices.append(notice("caution", f"The doctor warns of: {checks}. See the last section."))
     if study.settings.quick:
-        words = "This is a rehearsal (--quick): single steps, few cases, and no nccl-tuned."
+        words = (
+            "This is a rehearsal (--quick): single steps, few cases, and nccl-tuned only in tune."
+        )
         notices.append(notice("caution", words))
     return notices
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from . import tuning
 from .model import LEFT_OUT, Problem, Report, Settings, Study
 
 TOTAL_RATES_BPS = [gbit * 10**9 for gbit in (1, 5, 10, 25, 100)]
@@ -44,8 +45,13 @@ def stepping_s(size_bytes: int, steps: int, rate_bps: float) -> float:
     return (steps + 1) * 2 * 8 * size_bytes / rate_bps
 
 
-def for_each_engine(settings: Settings, words: list[str], engine_s: float) -> Plan:
-    series = [[Job(engine, [*words, f"--engine={engine}"])] for engine in engines(settings)]
+def engine_job(study: Study, engine: str, words: list[str]) -> Job:
+    kept = tuning.best(study.parts["tune"]) if engine == "nccl-tuned" else {}
+    return Job(engine, [*words, *kept.get("nccl_flags", []), f"--engine={engine}"])
+
+
+def for_each_engine(study: Study, words: list[str], engine_s: float) -> Plan:
+    series = [[engine_job(study, engine, words)] for engine in engines(study.settings)]
     return Plan(series, len(series) * (JOB_ALLOWANCE_S + engine_s))
 
 
@@ -80,11 +86,22 @@ def plan_selftest(study: Study) -> Plan:
     return Plan(series, len(series) * JOB_ALLOWANCE_S)
 
 
+def plan_tune(study: Study) -> Plan:
+    settings = study.settings
+    size_bytes = min(settings.size_bytes, LARGEST_SWEEP_BYTES)
+    steps = timed_steps(settings)
+    words = ["run", f"--size={size_bytes}", f"--steps={steps}", "--engine=nccl-tuned"]
+    candidates = tuning.candidates(lane_count(study))[: 2 if settings.quick else None]
+    series = [[Job(tuning.name(flags), [*words, *flags])] for flags in candidates]
+    job_s = JOB_ALLOWANCE_S + stepping_s(size_bytes, steps, SLOWEST_BPS)
+    return Plan(series, len(series) * job_s)
+
+
 def plan_step(study: Study) -> Plan:
     settings = study.settings
     steps = timed_steps(settings)
     words = ["run", f"--size={settings.size_bytes}", f"--steps={steps}"]
-    return for_each_engine(settings, words, stepping_s(settings.size_bytes, steps, SLOWEST_BPS))
+    return for_each_engine(study, words, stepping_s(settings.size_bytes, steps, SLOWEST_BPS))
 
 
 def lanes_to_next(doctor: Report, index: int) -> int:
@@ -125,8 +142,8 @@ def plan_sweep(study: Study) -> Plan:
     series = []
     for engine in engines(settings):
         rates = "off" if engine in uncapped else caps
-        series.append([Job(engine, [*words, f"--engine={engine}", f"--link-rates={rates}"])])
-    # An engine may use one lane alone.
+        series.append([engine_job(study, engine, [*words, f"--link-rates={rates}"])])
+    # The limit allows for the worst case, in which one lane carries everything.
     engine_s = sum(stepping_s(size_bytes, steps, min(cap, SLOWEST_BPS)) for cap in caps_bps)
     reason = "NCCL cannot pace itself, and capping it in the hosts' kernels needs --sudo"
     left_out = [Problem(LEFT_OUT, f"{engine} at capped rates", reason) for engine in uncapped]
@@ -138,7 +155,7 @@ def plan_drill(study: Study) -> Plan:
     words = ["drill", f"--size={min(settings.size_bytes, LARGEST_SMALL_BYTES)}"]
     if settings.quick:
         words += ["--fault=1:hang@1", "--timeout=3s"]
-    return for_each_engine(settings, words, JOB_ALLOWANCE_S)
+    return for_each_engine(study, words, JOB_ALLOWANCE_S)
 
 
 def plan_capture(study: Study) -> Plan:
@@ -147,13 +164,14 @@ def plan_capture(study: Study) -> Plan:
     words = ["run", f"--size={settings.size_bytes}", f"--steps={steps}"]
     words.append(f"--nsys={settings.folder / 'captures'}")
     engine_s = JOB_ALLOWANCE_S + stepping_s(settings.size_bytes, steps, SLOWEST_BPS)
-    return for_each_engine(settings, words, engine_s)
+    return for_each_engine(study, words, engine_s)
 
 
 PARTS: list[tuple[str, str, Callable[[Study], Plan]]] = [
     ("deploy", "Deploy", plan_deploy),
     ("doctor", "Doctor", plan_doctor),
     ("selftest", "GPU self-test", plan_selftest),
+    ("tune", "Tuning NCCL", plan_tune),
     ("step", "The full step", plan_step),
     ("sweep", "Step time against link speed", plan_sweep),
     ("drill", "Failure drill", plan_drill),

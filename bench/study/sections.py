@@ -4,6 +4,7 @@ import base64
 from collections.abc import Callable
 from pathlib import Path
 
+from . import tuning
 from .markup import Markup, element, join, link, rate, seconds, size, table, tag
 from .model import Part, Report
 
@@ -69,6 +70,29 @@ def sweep(part: Part, folder: Path) -> Markup:
     return join([image, results_table(results)])
 
 
+def tune(part: Part, _folder: Path) -> Markup:
+    kept = tuning.best(part)
+    rows = [
+        [
+            tuning.name(result["nccl_flags"]),
+            size(result["bytes"]),
+            lanes_used(result),
+            element("b", seconds(result["median_s"])),
+            f"{result['busbw_GBps']:.3f}",
+            join([check(result), tag("kept", "good") if result is kept else ""]),
+        ]
+        for result in part.rows("results")
+    ]
+    blocks = [
+        table(["nccl-tuned with", "size", "lanes used", "median step", "busbw GB/s", ""], rows)
+    ]
+    if kept:
+        blocks += [element("p", tuning.conclusion(kept)), element("pre", tuning.variables(kept))]
+    if kept.get("nccl_topology"):
+        blocks.append(element("p", link(tuning.TOPOLOGY_FILE, tuning.TOPOLOGY_FILE)))
+    return join(blocks)
+
+
 def selftest(part: Part, _folder: Path) -> Markup:
     grid: dict[str, dict[str, Markup]] = {}
     for result in part.rows("results"):
@@ -90,7 +114,7 @@ def drill(part: Part, _folder: Path) -> Markup:
             row["given"],
             seconds(row["detect_s"]),
             seconds(row["limit_s"]),
-            tag("hung", "caution") if row["abort_hung"] else seconds(row["abort_s"]),
+            tag("hung", "bad") if row["abort_hung"] else seconds(row["abort_s"]),
             tag(row["outcome"], "good" if row["ok"] else "bad"),
         ]
         for row in part.rows("drills")
@@ -136,6 +160,7 @@ def doctor(part: Part, _folder: Path) -> Markup:
 
 IN_READING_ORDER: dict[str, Callable[[Part, Path], Markup]] = {
     "step": step,
+    "tune": tune,
     "sweep": sweep,
     "drill": drill,
     "capture": capture,

@@ -12,11 +12,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from study import tuning
 
 from jobs import BUILD, ROOT, command_line, descendants, eventually, simulated
 from testbed import LAPTOP
 
-PARTS = ["deploy", "doctor", "selftest", "step", "sweep", "drill", "capture"]
+PARTS = ["deploy", "doctor", "selftest", "tune", "step", "sweep", "drill", "capture"]
 TOTAL_RATES = [1e9, 5e9, 10e9, 25e9, 100e9]
 
 
@@ -40,10 +41,11 @@ class Study:
     hostfile: Path
     folder: Path
 
-    def start(self, program, hosts, *flags, only=PARTS):
+    def start(self, program, hosts, *flags, only=PARTS, quick=True):
         self.hostfile.write_text("\n".join(hosts))
         skipped = [f"--skip={name}" for name in PARTS if name not in only]
-        common = ["--program", program.path, "--output", self.folder, "--size=200kB", "--quick"]
+        common = ["--program", program.path, "--output", self.folder, "--size=200kB"]
+        common += ["--quick"] * quick
         cluster = replace(program, path=ROOT / "bench/cluster")
         return cluster.spawn(self.hostfile, *common, *skipped, *flags)
 
@@ -176,6 +178,46 @@ def test_a_wrong_sum_fails_the_self_test_on_every_path(laptop, study):
     assert (outcome.status, study.outcomes["selftest"]) == (1, "wrong"), outcome.err
     for case in ["coherent bf16 avg", "staged i32 sum", "peer f32 max"]:
         assert case in study.page.top
+
+
+def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_path):
+    """The large buffer's steps are the only ones that are not held up, but for a wrong result's."""
+    script = (
+        'case "$*" in *--nccl-sockets=4*) export FLIP_AFTER=1;; *--nccl-buffer*) ;;\n'
+        'run*nccl-tuned*) set -- "$@" --late=0=300ms;; esac\n'
+        f'exec {shlex.quote(str(thor.path))} "$@"'
+    )
+    program = laptop(replace(thor, path=write_script(tmp_path / "uneven", script)))
+    only = ["tune", "step"]
+    outcome = study.start(program, ["localhost slots=2"], only=only, quick=False).finish()
+    outcome.assert_refused(1, "Wrong: tune (--nccl-threads=1 --nccl-sockets=4)")
+
+    def variables(result):
+        return result["ranks"][0]["nccl_variables"]
+
+    names = ["SOCKET_NTHREADS", "NSOCKS_PERTHREAD", "BUFFSIZE", "MAX_NCHANNELS"]
+    tried = study.report("tune")["results"]
+    assert len({tuple(variables(each).get(f"NCCL_{n}") for n in names) for each in tried}) == 5
+    _, plain, tuned = study.report("step")["results"]
+    assert "NCCL_BUFFSIZE" not in variables(plain)
+    assert variables(tuned)["NCCL_BUFFSIZE"] == str(16 << 20)
+    for text in [outcome.err, study.page.text]:
+        assert "keeps nccl-tuned with --nccl-buffer=16MiB" in text
+        assert f"export NCCL_BUFFSIZE={16 << 20}\n" in text
+        assert "Copy nccl-topology.xml" in text and "NCCL_HOSTID" not in text
+    assert (study.folder / "nccl-topology.xml").read_text() == tuned["nccl_topology"]
+
+
+def test_a_variable_that_differs_names_its_hosts():
+    ranks = [
+        {"host": host, "nccl_variables": {"NCCL_SOCKET_IFNAME": lanes, "NCCL_X": "a b"}}
+        for host, lanes in [("a", "=in"), ("b", "=out"), ("c", "=in")]
+    ]
+    assert tuning.variables({"ranks": ranks, "nccl_topology": None}).splitlines() == [
+        "export NCCL_X='a b'",
+        "# On a, c: export NCCL_SOCKET_IFNAME==in",
+        "# On b: export NCCL_SOCKET_IFNAME==out",
+    ]
 
 
 def hanging_on(words, program, folder):
