@@ -106,7 +106,8 @@ add_library(thorring::thorring ALIAS thorring_library)
 target_link_libraries(thorring_library PRIVATE thorring_host thorring_device)
 target_include_directories(thorring_library INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/host/include>)
-target_link_options(thorring_library PRIVATE LINKER:--exclude-libs,ALL)
+# NCCL calls our hooks for the life of the process, so the library is never unloaded.
+target_link_options(thorring_library PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set_target_properties(thorring_library PROPERTIES
   OUTPUT_NAME thorring EXPORT_NAME thorring
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

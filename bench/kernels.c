@@ -98,7 +98,7 @@ int main(void)
 {
     struct error error;
     bool met = true;
-    if (gpu_open(&gpu, &error) || measure_memory(GPU_MEMORY_DEVICE, &met, &error) ||
+    if (gpu_open(&gpu, 60 * SECOND, &error) || measure_memory(GPU_MEMORY_DEVICE, &met, &error) ||
         (gpu->integrated && measure_memory(GPU_MEMORY_REGISTERED, &met, &error))) {
         fprintf(stderr, "the kernel benchmark cannot run: %s\n", error.message);
         return 4;

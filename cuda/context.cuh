@@ -1,16 +1,30 @@
 /* The state behind `struct gpu`, and the way its code calls CUDA. */
 #pragma once
 
+#include "core/thread.h"
 #include "gpu.h"
 
+#include <cstdlib>
+#include <cuda.h>
 #include <cuda_runtime.h>
+#include <new>
 
 /* Inbound segments alternate between two streams, so that one's copy overlaps the other's kernel.
  */
 enum { STREAM_INBOUND = 0, STREAM_OUTBOUND = 2, STREAM_WHOLE_CALL, STREAMS };
 
+/* The runtime cannot give a thread back "no device": cudaSetDevice(0) would make a context on GPU
+ * 0. The driver's stack of contexts can. */
+struct DriverContext {
+    CUcontext handle;
+    CUresult (*push)(CUcontext);
+    CUresult (*pop)(CUcontext *);
+};
+
 struct Context {
     gpu base;
+    DriverContext driver;
+    uint64_t patience_ns;
     int ordinal;
     int peer_ordinal;
     bool reaches_pageable;
@@ -26,18 +40,61 @@ inline Context &context_of(void *gpu_or_device)
 thorring_status cuda_outcome(cudaError_t result, const char *call, error *failure);
 #define CUDA(function, ...) cuda_outcome(function(__VA_ARGS__), #function, failure)
 
+thorring_status push_context(gpu *self, error *failure);
+void pop_context(gpu *self);
+
 /* Runs `body` with our device current, and gives the thread back its own. */
 template <typename Body> thorring_status on_device(Context &context, error *failure, Body body)
 {
-    int previous;
-    TRY(CUDA(cudaGetDevice, &previous));
-    if (previous == context.ordinal)
-        return body();
-    TRY(CUDA(cudaSetDevice, context.ordinal));
+    TRY(push_context(&context.base, failure));
     const thorring_status status = body();
-    TRY(CUDA(cudaSetDevice, previous));
+    pop_context(&context.base);
     return status;
 }
+
+/* Makes a CUDA call that may block, on a thread of its own. After a timeout that thread is left
+ * behind with its job, so `call` must capture by value. It is given a place for a pointer, which is
+ * copied to `output` unless that is null. */
+template <typename Call>
+thorring_status call_within(const Context &context, uint64_t timeout_ns, const char *name,
+                            void **output, error *failure, Call call)
+{
+    struct Job {
+        Call call;
+        DriverContext driver;
+        void *output;
+        cudaError_t result;
+    };
+    const auto run = [](void *argument) -> void * {
+        Job &job = *static_cast<Job *>(argument);
+        if (job.driver.push(job.driver.handle) == CUDA_SUCCESS)
+            job.result = job.call(&job.output);
+        return nullptr;
+    };
+    void *room = malloc(sizeof(Job));
+    if (!room)
+        return FAIL_MEMORY(failure);
+    Job *job = new (room) Job{call, context.driver, nullptr, cudaErrorDeviceUninitialized};
+    pthread_t thread;
+    thorring_status status = thread_start(&thread, "thorring-cuda", run, job, failure);
+    if (status == THORRING_OK && !thread_join_by(thread, now_ns() + timeout_ns)) {
+        pthread_detach(thread);
+        return FAIL(failure, THORRING_TIMEOUT,
+                    "%s has not returned after %g s; look for a kernel on this GPU that never ends",
+                    name, to_seconds(timeout_ns));
+    }
+    if (status == THORRING_OK)
+        status = cuda_outcome(job->result, name, failure);
+    if (output)
+        *output = job->output;
+    free(job);
+    return status;
+}
+
+/* Like CUDA(), with the GPU's patience. The arguments may use `result` for an output pointer. */
+#define CUDA_WITHIN(context, output, function, ...)                         \
+    call_within(context, (context).patience_ns, #function, output, failure, \
+                [=]([[maybe_unused]] void **result) { return function(__VA_ARGS__); })
 
 thorring_status locate(gpu *self, const void *memory, buffer *found, error *failure);
 thorring_status free_bytes(gpu *self, uint64_t *bytes, error *failure);

@@ -21,6 +21,21 @@ thorring_status cuda_outcome(cudaError_t result, const char *call, error *failur
                 "%s: %s", call, cudaGetErrorString(result));
 }
 
+thorring_status push_context(gpu *self, error *failure)
+{
+    const DriverContext &driver = context_of(self).driver;
+    const CUresult result = driver.push(driver.handle);
+    return result == CUDA_SUCCESS ? THORRING_OK
+                                  : FAIL(failure, THORRING_CUDA_ERROR,
+                                         "cuCtxPushCurrent failed with error %d", (int)result);
+}
+
+void pop_context(gpu *self)
+{
+    CUcontext popped;
+    context_of(self).driver.pop(&popped);
+}
+
 namespace
 {
 
@@ -93,9 +108,12 @@ thorring_status poll_all(gpu *self, error *failure)
     });
 }
 
-thorring_status adopt_thread(gpu *self, error *failure)
+/* A GPU that reports an error has lost its context, and runs nothing more. */
+bool await_idle(gpu *self, uint64_t timeout_ns)
 {
-    return CUDA(cudaSetDevice, context_of(self).ordinal);
+    error ignored;
+    return call_within(context_of(self), timeout_ns, "cudaDeviceSynchronize", nullptr, &ignored,
+                       [](void **) { return cudaDeviceSynchronize(); }) != THORRING_TIMEOUT;
 }
 
 /* The first error ends it: they stick, so the remaining calls would fail too. */
@@ -116,6 +134,28 @@ void close_gpu(gpu *self)
     free(&context);
 }
 
+template <typename Function>
+thorring_status find_in_driver(const char *name, Function *function, error *failure)
+{
+    const unsigned cuda_12 = 12000;
+    void *found = nullptr;
+    TRY(CUDA(cudaGetDriverEntryPointByVersion, name, &found, cuda_12, cudaEnableDefault, nullptr));
+    *function = reinterpret_cast<Function>(found);
+    return found ? THORRING_OK : FAIL(failure, THORRING_CUDA_ERROR, "the driver has no %s", name);
+}
+
+/* Call it after cudaSetDevice, which makes the device's context current. */
+thorring_status find_driver_context(DriverContext &driver, error *failure)
+{
+    CUresult (*get_current)(CUcontext *);
+    TRY(find_in_driver("cuCtxGetCurrent", &get_current, failure));
+    TRY(find_in_driver("cuCtxPushCurrent", &driver.push, failure));
+    TRY(find_in_driver("cuCtxPopCurrent", &driver.pop, failure));
+    if (get_current(&driver.handle) != CUDA_SUCCESS || !driver.handle)
+        return FAIL(failure, THORRING_CUDA_ERROR, "cudaSetDevice made no context current");
+    return THORRING_OK;
+}
+
 thorring_status describe(Context &context, error *failure)
 {
     cudaDeviceProp properties;
@@ -128,7 +168,12 @@ thorring_status describe(Context &context, error *failure)
     memcpy(self.uuid, properties.uuid.bytes, sizeof self.uuid);
     self.integrated = properties.integrated;
     context.reaches_pageable = properties.integrated && properties.pageableMemoryAccess;
-    if (CUDA(load_reductions, ) != THORRING_OK || CUDA(load_codecs, ) != THORRING_OK)
+    int has_time_limit;
+    TRY(CUDA(cudaDeviceGetAttribute, &has_time_limit, cudaDevAttrKernelExecTimeout,
+             context.ordinal));
+    self.limits_kernel_time = has_time_limit;
+    if (CUDA_WITHIN(context, nullptr, load_reductions, ) != THORRING_OK ||
+        CUDA_WITHIN(context, nullptr, load_codecs, ) != THORRING_OK)
         return FAIL(failure, THORRING_CUDA_ERROR,
                     "our kernels cannot be loaded on the %s (compute capability %d.%d): %s",
                     self.name, properties.major, properties.minor, failure->message);
@@ -153,13 +198,13 @@ thorring_status create_queues(Context &context, error *failure)
 }
 
 const device_ops DEVICE_OPS = {submit, poll_ticket};
-const gpu_ops GPU_OPS = {close_gpu,     adopt_thread,  locate,      mark,
-                         poll_all,      free_bytes,    allocate,    release,
+const gpu_ops GPU_OPS = {close_gpu,     push_context,  pop_context, locate,   mark,
+                         poll_all,      await_idle,    free_bytes,  allocate, release,
                          export_memory, import_memory, close_import};
 
 } // namespace
 
-thorring_status gpu_open(gpu **opened, error *failure)
+thorring_status gpu_open(gpu **opened, uint64_t patience_ns, error *failure)
 {
     *opened = nullptr;
     int count = 0;
@@ -173,12 +218,16 @@ thorring_status gpu_open(gpu **opened, error *failure)
     int ordinal;
     TRY(CUDA(cudaGetDevice, &ordinal));
     TRY(CUDA(cudaSetDevice, ordinal));
+    DriverContext driver;
+    TRY(find_driver_context(driver, failure));
 
     auto *context = static_cast<Context *>(calloc(1, sizeof(Context)));
     if (!context)
         return FAIL_MEMORY(failure);
     context->base.device.ops = &DEVICE_OPS;
     context->base.ops = &GPU_OPS;
+    context->driver = driver;
+    context->patience_ns = patience_ns;
     context->ordinal = ordinal;
     thorring_status status = describe(*context, failure);
     if (status == THORRING_OK)

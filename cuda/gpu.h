@@ -20,14 +20,19 @@ struct gpu_handle {
 struct gpu;
 struct gpu_ops {
     void (*close)(struct gpu *gpu);
-    /* For the library's own threads, so that they never open a context on another GPU. */
-    thorring_status (*adopt_thread)(struct gpu *gpu, struct error *error);
+    /* Between these two, other code that calls CUDA on this thread uses our GPU. Afterwards the
+     * thread has its own context again, or none. The library's own threads never pop. */
+    thorring_status (*push_context)(struct gpu *gpu, struct error *error);
+    void (*pop_context)(struct gpu *gpu);
     thorring_status (*locate)(struct gpu *gpu, const void *memory, struct buffer *buffer,
                               struct error *error);
     /* The ticket is done when the work now queued on `stream` is. */
     thorring_status (*mark)(struct gpu *gpu, unsigned ticket, void *stream, struct error *error);
     /* THORRING_IN_PROGRESS while any of our streams has work. */
     thorring_status (*poll_all)(struct gpu *gpu, struct error *error);
+    /* Waits for all work on the GPU, whoever queued it, as freeing memory would. False if some is
+     * still running after `timeout_ns`. */
+    bool (*await_idle)(struct gpu *gpu, uint64_t timeout_ns);
     thorring_status (*free_bytes)(struct gpu *gpu, uint64_t *bytes, struct error *error);
     thorring_status (*allocate)(struct gpu *gpu, enum gpu_memory kind, uint64_t bytes,
                                 struct buffer *buffer, struct error *error);
@@ -50,11 +55,15 @@ struct gpu {
     uint8_t uuid[16];
     int driver_version; /* the CUDA that the driver offers: 13020 is 13.2 */
     bool integrated;    /* it shares the host's memory */
-    void *stream;       /* runs TICKET_WHOLE_CALL, and NCCL */
+    bool limits_kernel_time;
+    void *stream; /* runs TICKET_WHOLE_CALL, and NCCL */
 };
 
-/* Opens the calling thread's current device. THORRING_UNAVAILABLE says that CUDA sees none. */
-thorring_status gpu_open(struct gpu **gpu, struct error *error);
+/* Opens the calling thread's current device. THORRING_UNAVAILABLE says that CUDA sees none.
+ *
+ * Loading kernels, and allocating, mapping or freeing memory, may wait for kernels that are not
+ * ours. Each of them fails with THORRING_TIMEOUT after `patience_ns`. */
+thorring_status gpu_open(struct gpu **gpu, uint64_t patience_ns, struct error *error);
 
 #ifdef __cplusplus
 }

@@ -33,55 +33,56 @@ thorring_status free_bytes(gpu *self, uint64_t *bytes, error *failure)
                      [&] { return CUDA(cudaMemGetInfo, bytes, &total); });
 }
 
-static thorring_status allocate_registered(uint64_t bytes, void **host, error *failure)
+static thorring_status allocate_registered(Context &context, uint64_t bytes, void **host,
+                                           error *failure)
 {
     TRY(pages_map(bytes, host, failure));
-    pages_touch(*host, pages_round_up(bytes));
-    const thorring_status status =
-        CUDA(cudaHostRegister, *host, pages_round_up(bytes), cudaHostRegisterMapped);
-    if (status != THORRING_OK)
-        pages_unmap(*host, bytes);
+    void *pages = *host;
+    pages_touch(pages, pages_round_up(bytes));
+    const thorring_status status = CUDA_WITHIN(context, nullptr, cudaHostRegister, pages,
+                                               pages_round_up(bytes), cudaHostRegisterMapped);
+    /* After a timeout, CUDA may still come to register them. */
+    if (status != THORRING_OK && status != THORRING_TIMEOUT)
+        pages_unmap(pages, bytes);
     return status;
 }
 
 thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *made, error *failure)
 {
-    return on_device(context_of(self), failure, [&] {
-        void *host = nullptr;
-        void *on_gpu = nullptr;
-        if (kind == GPU_MEMORY_DEVICE)
-            TRY(CUDA(cudaMalloc, &on_gpu, bytes));
-        else if (kind == GPU_MEMORY_PINNED)
-            TRY(CUDA(cudaMallocHost, &host, bytes));
-        else
-            TRY(allocate_registered(bytes, &host, failure));
-        const thorring_status status =
-            host ? CUDA(cudaHostGetDevicePointer, &on_gpu, host, 0) : THORRING_OK;
-        const buffer memory = {static_cast<char *>(host), static_cast<char *>(on_gpu)};
-        error ignored;
-        if (status == THORRING_OK)
-            *made = memory;
-        else
-            release(self, kind, bytes, memory, &ignored);
-        return status;
+    Context &context = context_of(self);
+    void *host = nullptr;
+    void *on_gpu = nullptr;
+    if (kind == GPU_MEMORY_DEVICE)
+        TRY(CUDA_WITHIN(context, &on_gpu, cudaMalloc, result, bytes));
+    else if (kind == GPU_MEMORY_PINNED)
+        TRY(CUDA_WITHIN(context, &host, cudaMallocHost, result, bytes));
+    else
+        TRY(allocate_registered(context, bytes, &host, failure));
+    const thorring_status status = on_device(context, failure, [&] {
+        return host ? CUDA(cudaHostGetDevicePointer, &on_gpu, host, 0) : THORRING_OK;
     });
+    const buffer memory = {static_cast<char *>(host), static_cast<char *>(on_gpu)};
+    error ignored;
+    if (status == THORRING_OK)
+        *made = memory;
+    else
+        release(self, kind, bytes, memory, &ignored);
+    return status;
 }
 
 thorring_status release(gpu *self, gpu_memory kind, uint64_t bytes, buffer memory, error *failure)
 {
+    Context &context = context_of(self);
     if (!memory.host && !memory.device)
         return THORRING_OK;
-    const thorring_status status = on_device(context_of(self), failure, [&] {
-        if (kind == GPU_MEMORY_DEVICE)
-            return CUDA(cudaFree, memory.device);
-        if (kind == GPU_MEMORY_PINNED)
-            return CUDA(cudaFreeHost, memory.host);
-        return CUDA(cudaHostUnregister, memory.host);
-    });
+    if (kind == GPU_MEMORY_DEVICE)
+        return CUDA_WITHIN(context, nullptr, cudaFree, memory.device);
+    if (kind == GPU_MEMORY_PINNED)
+        return CUDA_WITHIN(context, nullptr, cudaFreeHost, memory.host);
     /* Pages that are still registered stay mapped: their address must not be used again. */
-    if (kind == GPU_MEMORY_REGISTERED && status == THORRING_OK)
-        pages_unmap(memory.host, bytes);
-    return status;
+    TRY(CUDA_WITHIN(context, nullptr, cudaHostUnregister, memory.host));
+    pages_unmap(memory.host, bytes);
+    return THORRING_OK;
 }
 
 thorring_status export_memory(gpu *self, void *memory, gpu_handle *handle, error *failure)
@@ -98,24 +99,23 @@ thorring_status import_memory(gpu *self, const gpu_handle *handle, char **memory
     Context &context = context_of(self);
     cudaIpcMemHandle_t imported;
     memcpy(&imported, handle, sizeof imported);
-    return on_device(context, failure, [&] {
-        void *mapped;
-        TRY(CUDA(cudaIpcOpenMemHandle, &mapped, imported, cudaIpcMemLazyEnablePeerAccess));
-        /* The peer's own number for its GPU means nothing under another CUDA_VISIBLE_DEVICES. */
-        cudaPointerAttributes attributes;
-        const thorring_status status = CUDA(cudaPointerGetAttributes, &attributes, mapped);
-        if (status != THORRING_OK) {
-            TRY(CUDA(cudaIpcCloseMemHandle, mapped));
-            return status;
-        }
-        context.peer_ordinal = attributes.device;
-        *memory = static_cast<char *>(mapped);
-        return THORRING_OK;
-    });
+    void *mapped;
+    TRY(CUDA_WITHIN(context, &mapped, cudaIpcOpenMemHandle, result, imported,
+                    cudaIpcMemLazyEnablePeerAccess));
+    /* The peer's own number for its GPU means nothing under another CUDA_VISIBLE_DEVICES. */
+    cudaPointerAttributes attributes;
+    const thorring_status status = on_device(
+        context, failure, [&] { return CUDA(cudaPointerGetAttributes, &attributes, mapped); });
+    if (status != THORRING_OK) {
+        TRY(close_import(self, static_cast<char *>(mapped), failure));
+        return status;
+    }
+    context.peer_ordinal = attributes.device;
+    *memory = static_cast<char *>(mapped);
+    return THORRING_OK;
 }
 
 thorring_status close_import(gpu *self, char *memory, error *failure)
 {
-    return on_device(context_of(self), failure,
-                     [&] { return CUDA(cudaIpcCloseMemHandle, memory); });
+    return CUDA_WITHIN(context_of(self), nullptr, cudaIpcCloseMemHandle, memory);
 }

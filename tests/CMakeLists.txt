@@ -20,7 +20,7 @@ if(with_cuda)
 
   find_path(nccl_include nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(nccl_include)
-    add_library(simnccl SHARED sim/nccl_api.cpp sim/nccl_proxy.cpp)
+    add_library(simnccl SHARED sim/nccl_api.cpp sim/nccl_ring.cpp sim/nccl_sockets.cpp)
     target_include_directories(simnccl SYSTEM PRIVATE ${nccl_include})
     target_link_libraries(simnccl PRIVATE simcuda)
   endif()

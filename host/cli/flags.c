@@ -53,6 +53,12 @@ static const struct flag {
     {JOBS, KEY_SOCKETS, "sockets-per-lane", "N", "for the ring, from 1 to 8 (2)"},
     {JOBS, KEY_SEGMENT, "segment-size", "SIZE", "the largest piece that our engines send (1MiB)"},
 
+    {JOBS, .help = "The settings of the nccl-tuned engine:"},
+    {JOBS, KEY_NCCL_THREADS, "nccl-threads", "N", "socket threads for each connection (1)"},
+    {JOBS, KEY_NCCL_SOCKETS, "nccl-sockets", "N", "sockets for each of those threads (2)"},
+    {JOBS, KEY_NCCL_CHANNELS, "nccl-channels", "N", "channels (one for each lane)"},
+    {JOBS, KEY_NCCL_BUFFER, "nccl-buffer", "SIZE", "each channel's buffer, a power of two (4MiB)"},
+
     {JOBS | DOCTOR, .help = "Measuring:"},
     {JOBS, KEY_LINK_RATE, "link-rate", "[RANK=]RATE",
      "cap each lane in each direction, such as 25gbit or 2=250mbit; may be repeated"},
@@ -84,6 +90,10 @@ static const struct flag {
      "such as 2:hang@1.2; the kinds are abort, kill, stop, hang, skip and cut; may be repeated"},
     {DRILL, KEY_FAULTS, "faults", "LIST", "the kinds to try (all)"},
     {DRILL, KEY_VICTIMS, "victims", "LIST", "the ranks to try, or all (0 and the middle one)"},
+    {DRILL, KEY_NCCL_WAIT, "nccl-wait", "TIME",
+     "how long one row leaves NCCL alone with a frozen rank (three timeouts); 70s outlasts the 60 "
+     "s "
+     "after which NCCL's RAS declares a rank dead"},
 
     {ALL, .help = "The longest waits:"},
     {JOBS | DOCTOR, KEY_TIMEOUT, "timeout", "TIME",

@@ -153,6 +153,38 @@ static void check_training(const struct parser *parser)
         argp_error(parser->state, "--size leaves room for no parameter");
 }
 
+static bool runs_engine(const struct options *options, thorring_engine engine)
+{
+    bool found = false;
+    for (unsigned i = 0; i < options->engine_count; i++)
+        found |= options->engines[i] == engine;
+    return found;
+}
+
+/* A setting that no engine of the job reads would be ignored without a word. */
+static void check_nccl_flags(const struct parser *parser)
+{
+    const bool runs_tuned = runs_engine(parser->options, THORRING_ENGINE_NCCL_TUNED);
+    for (int key = KEY_NCCL_THREADS; key <= KEY_NCCL_BUFFER; key++)
+        if (parser->given[key] && !runs_tuned)
+            argp_error(parser->state, "--%s needs --engine nccl-tuned", flag_name(key));
+    if (parser->given[KEY_NCCL_WAIT] && !runs_tuned &&
+        !runs_engine(parser->options, THORRING_ENGINE_NCCL))
+        argp_error(parser->state, "--nccl-wait needs --engine nccl or nccl-tuned");
+}
+
+/* NCCL reads its settings once a process, so a rank that no launcher restarts has one set. */
+static void keep_one_nccl_engine(const struct parser *parser)
+{
+    struct options *options = parser->options;
+    if (!runs_engine(options, THORRING_ENGINE_NCCL) ||
+        !runs_engine(options, THORRING_ENGINE_NCCL_TUNED))
+        return;
+    if (options->engines_named)
+        argp_error(parser->state, "with --rendezvous, nccl and nccl-tuned need separate runs");
+    options->engine_count--;
+}
+
 static void conclude(const struct parser *parser)
 {
     struct options *options = parser->options;
@@ -172,16 +204,9 @@ static void conclude(const struct parser *parser)
     }
     if (options->dtype == THORRING_I32 && options->op == THORRING_AVG)
         argp_error(parser->state, "i32 values have no average; use --op sum");
-    if (!options->config.rendezvous)
-        return;
-    /* NCCL reads its settings once a process, so a rank that no launcher restarts has one set. */
-    unsigned configurations = 0;
-    for (unsigned i = 0; i < options->engine_count; i++)
-        configurations += engine_is_nccl(options->engines[i]);
-    if (configurations > 1 && options->engines_named)
-        argp_error(parser->state, "with --rendezvous, nccl and nccl-tuned need separate runs");
-    if (configurations > 1)
-        options->engine_count--;
+    if (options->config.rendezvous)
+        keep_one_nccl_engine(parser);
+    check_nccl_flags(parser);
 }
 
 static error_t parse_option(int key, char *value, struct argp_state *state)

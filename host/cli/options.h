@@ -89,6 +89,7 @@ struct options {
         unsigned victims[THORRING_MAX_RANKS];
         unsigned victim_count;
         bool every_victim;
+        uint64_t nccl_wait_ms; /* 0 if not given */
     } drill;
 };
 

@@ -24,8 +24,9 @@ static thorring_status obtain(struct engine_context *context, struct allocation 
     /* Linux would grant too much, and kill a process when the pages are touched. */
     uint64_t room = machine_free_bytes("");
     if (made->bytes > room && allocator_draws_on_host(context))
-        return FAIL(error, THORRING_NO_MEMORY, "%" PRIu64 " bytes cannot fit: %" PRIu64 " are free",
-                    made->bytes, room);
+        return FAIL(error, THORRING_NO_MEMORY,
+                    "%" PRIu64 " bytes cannot fit: %" PRIu64 " are free%s", made->bytes, room,
+                    context->info.memory_advice);
     if (!gpu) {
         TRY(pages_map(made->bytes, (void **)&made->buffer.host, error));
         pages_touch(made->buffer.host, made->bytes);
@@ -78,9 +79,7 @@ static thorring_status deallocate(thorring_comm *comm, const void *memory, struc
 {
     if (!comm)
         return FAIL(error, THORRING_INVALID_ARGUMENT, "the communicator is NULL");
-    /* CUDA would wait for ever to free it. */
-    if (queue_left_buffers_in_use(&comm->queue))
-        return FAIL(error, THORRING_BUFFERS_IN_USE, "the GPU may still use this memory");
+    TRY(comm_await_idle(comm, error));
     pthread_mutex_lock(&comm->allocations_lock);
     struct allocation **link = &comm->allocations;
     while (*link && buffer_address((*link)->buffer) != memory)

@@ -14,7 +14,7 @@ static thorring_status open_device(struct engine_context *context, struct error 
     if (settings->device == THORRING_DEVICE_CPU)
         return needs_gpu ? FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot run on the cpu device")
                          : THORRING_OK;
-    thorring_status status = gpu_open(&context->gpu, error);
+    thorring_status status = gpu_open(&context->gpu, settings->join_timeout_ns, error);
     if (status == THORRING_OK)
         return THORRING_OK;
     if (status != THORRING_UNAVAILABLE || machine_has_gpu(""))
@@ -45,7 +45,10 @@ static void introduce(struct engine_context *context, struct join_request *self)
                                     .host = settings->host,
                                     .device = gpu ? THORRING_DEVICE_CUDA : THORRING_DEVICE_CPU,
                                     .gpu = gpu ? gpu->name : "",
-                                    .notes = context->notes};
+                                    .notes = context->notes,
+                                    .memory_advice = "",
+                                    .nccl_variables = "",
+                                    .nccl_topology = ""};
     COPY_TEXT(member->version, THORRING_VERSION);
     COPY_TEXT(member->host, settings->host);
     member->rank = settings->rank;
@@ -77,6 +80,8 @@ static thorring_status measure_memory(struct engine_context *context, struct err
     if (!on_host)
         return context->gpu->ops->free_bytes(context->gpu, &context->info.memory_bytes, error);
     context->info.memory_bytes = machine_free_bytes("");
+    if (context->gpu ? context->gpu->integrated : machine_is_jetson(""))
+        context->info.memory_advice = ". " JETSON_MEMORY_ADVICE;
     return THORRING_OK;
 }
 
@@ -172,6 +177,19 @@ static bool dismantle(thorring_comm *comm)
     return stopped;
 }
 
+thorring_status comm_await_idle(thorring_comm *comm, struct error *error)
+{
+    if (atomic_load(&comm->abort_hung))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "the abort hung, so the GPU or NCCL may still use this communicator's memory");
+    if (!engine_may_free(&comm->context))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "work on the GPU is still running after %g s, so its memory cannot be freed or "
+                    "used again yet",
+                    to_seconds(comm->context.settings.abort_timeout_ns));
+    return THORRING_OK;
+}
+
 thorring_status published(thorring_comm *comm, thorring_status status, const struct error *error)
 {
     if (status == THORRING_OK || status == THORRING_IN_PROGRESS)
@@ -180,6 +198,7 @@ thorring_status published(thorring_comm *comm, thorring_status status, const str
         return error_publish(error, NULL);
     thorring_verdict verdict = comm->context.failure.verdict;
     verdict.abort_ns = atomic_load(&comm->abort_ns);
+    verdict.abort_forced = atomic_load(&comm->context.abort_forced);
     return error_publish(error, &verdict);
 }
 
@@ -194,11 +213,16 @@ thorring_status comm_make(const struct settings *settings, const struct lineage 
     pthread_mutex_init(&comm->allocations_lock, NULL);
     queue_init(&comm->queue);
     thorring_status status = published(comm, build(comm, parent, error), error);
-    if (status != THORRING_OK) {
-        *made = NULL;
-        dismantle(comm);
-    }
-    return status;
+    if (status == THORRING_OK)
+        return THORRING_OK;
+    *made = NULL;
+    if (dismantle(comm))
+        return status;
+    const thorring_verdict verdict = *thorring_last_verdict();
+    text_append(error->message, sizeof error->message,
+                "\n  On rank %u the GPU or NCCL did not stop within %g s, so their memory is kept.",
+                settings->rank, to_seconds(settings->abort_timeout_ns));
+    return error_publish(error, &verdict);
 }
 
 thorring_status thorring_comm_create(const thorring_config *config, thorring_comm **created)

@@ -36,7 +36,8 @@ struct thorring_comm {
     struct queue queue;
     struct lineage lineage;
     atomic_uint_fast64_t abort_ns;
-    atomic_uint aborting; /* threads inside thorring_comm_abort() */
+    atomic_bool abort_hung; /* the engine did not halt, and may use buffers at any time */
+    atomic_uint aborting;   /* threads inside thorring_comm_abort() */
     pthread_mutex_t allocations_lock;
     struct allocation *allocations;
 };
@@ -44,6 +45,10 @@ struct thorring_comm {
 /* `parent` is NULL for a new job. A failure is published. */
 thorring_status comm_make(const struct settings *settings, const struct lineage *parent,
                           thorring_comm **made, struct error *error);
+
+/* Waits, up to the abort timeout, until neither the engine nor the GPU can be using any memory.
+ * Fails with THORRING_BUFFERS_IN_USE. */
+thorring_status comm_await_idle(thorring_comm *comm, struct error *error);
 
 /* Connects to the ranks that the engine needs, over the best lanes. */
 thorring_status links_connect(struct engine_context *context, struct meeting *meeting,
@@ -60,7 +65,6 @@ thorring_status queue_submit(thorring_comm *comm, const struct call *call, void 
 thorring_status queue_outcome(struct queue *queue, thorring_request request, bool wait,
                               struct error *error);
 void queue_plant(thorring_comm *comm, const thorring_fault *fault);
-bool queue_left_buffers_in_use(struct queue *queue);
 
 bool allocator_draws_on_host(const struct engine_context *context);
 /* With `release` false the memory is forgotten instead, because the GPU may still use it. */

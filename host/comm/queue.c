@@ -67,19 +67,51 @@ static thorring_status perform(thorring_comm *comm, thorring_request request, st
     return THORRING_OK;
 }
 
+static bool a_stream_is_busy(thorring_comm *comm)
+{
+    struct queue *queue = &comm->queue;
+    struct gpu *gpu = comm->context.gpu;
+    struct error ignored;
+    bool busy = false;
+    pthread_mutex_lock(&queue->lock);
+    for (thorring_request request = queue->finished + 1; request <= queue->submitted && !busy;
+         request++)
+        busy = queue->calls[request % MAX_CALLS_IN_FLIGHT].marked &&
+               gpu->device.ops->poll(&gpu->device, ticket_of(request), &ignored) ==
+                   THORRING_IN_PROGRESS;
+    pthread_mutex_unlock(&queue->lock);
+    return busy;
+}
+
+/* What callers queued before their calls may still be writing the buffers. */
+static bool drain_callers_streams(thorring_comm *comm, uint64_t deadline_ns)
+{
+    while (a_stream_is_busy(comm)) {
+        if (now_ns() >= deadline_ns)
+            return false;
+        poll_for(NULL, 0, MS);
+    }
+    return true;
+}
+
 static void wind_down(thorring_comm *comm, struct error *error)
 {
+    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
     control_fail(comm->context.control, error);
-    uint64_t start_ns = now_ns();
-    bool stopped = comm->engine->ops->halt(comm->engine);
+    const uint64_t start_ns = now_ns();
+    const bool halted = comm->engine->ops->halt(comm->engine, start_ns + timeout_ns);
+    const bool drained = halted && drain_callers_streams(comm, start_ns + timeout_ns);
     atomic_store(&comm->abort_ns, now_ns() - start_ns);
-    if (stopped)
+    atomic_store(&comm->abort_hung, !halted);
+    if (drained)
         return;
     error->status = THORRING_BUFFERS_IN_USE;
     text_append(error->message, sizeof error->message,
-                "\n  On rank %d the abort hung: it had not returned after %g s, so the buffers are "
-                "still in use.",
-                comm->context.info.rank, to_seconds(comm->context.settings.abort_timeout_ns));
+                "\n  On rank %d %s after %g s, so the buffers are still in use.",
+                comm->context.info.rank,
+                halted ? "the work queued on the call's stream was still running"
+                       : "the abort hung: it had not returned",
+                to_seconds(timeout_ns));
 }
 
 /* Needs the lock, and gives it up meanwhile. */
@@ -200,14 +232,6 @@ void queue_plant(thorring_comm *comm, const thorring_fault *fault)
         planted->comm = comm;
     }
     pthread_mutex_unlock(&comm->queue.lock);
-}
-
-bool queue_left_buffers_in_use(struct queue *queue)
-{
-    pthread_mutex_lock(&queue->lock);
-    bool in_use = queue->failure.status == THORRING_BUFFERS_IN_USE;
-    pthread_mutex_unlock(&queue->lock);
-    return in_use;
 }
 
 void queue_init(struct queue *queue)

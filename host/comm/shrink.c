@@ -146,6 +146,23 @@ static thorring_status regroup(struct regrouping *regrouping, thorring_comm **sm
     }
 }
 
+/* The calling thread may never have chosen a device. */
+static thorring_status regroup_on_same_gpu(thorring_comm *failed, thorring_comm **smaller,
+                                           struct error *error)
+{
+    struct gpu *gpu = failed->context.gpu;
+    struct regrouping regrouping = {failed, .lookout = -1};
+    if (gpu)
+        TRY(gpu->ops->push_context(gpu, error));
+    thorring_status status = regroup(&regrouping, smaller, error);
+    if (gpu)
+        gpu->ops->pop_context(gpu);
+    for (unsigned rank = 0; rank < failed->context.settings.world; rank++)
+        close_fd(&regrouping.probes[rank]);
+    close_fd(&regrouping.lookout);
+    return status;
+}
+
 thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smaller)
 {
     struct error error;
@@ -157,13 +174,11 @@ thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smal
                               "only a communicator that has failed can be shrunk"),
                          &error);
     /* This stops the engine, if no call has yet. */
-    if (thorring_barrier(failed) == THORRING_BUFFERS_IN_USE)
-        return THORRING_BUFFERS_IN_USE;
-    struct regrouping regrouping = {failed, .lookout = -1};
-    thorring_status status = regroup(&regrouping, smaller, &error);
-    for (unsigned rank = 0; rank < failed->context.settings.world; rank++)
-        close_fd(&regrouping.probes[rank]);
-    close_fd(&regrouping.lookout);
+    thorring_status status = thorring_barrier(failed) == THORRING_BUFFERS_IN_USE
+                                 ? comm_await_idle(failed, &error)
+                                 : THORRING_OK;
+    if (status == THORRING_OK)
+        status = regroup_on_same_gpu(failed, smaller, &error);
     if (status != THORRING_OK) {
         lineage_withdraw(&failed->lineage);
         return error_publish(&error, &failed->context.failure.verdict);

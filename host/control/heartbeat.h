@@ -58,6 +58,7 @@ enum {
     HAS_MAJORITY = 32,  /* and that is agreed */
     HAS_LOOKED = 64,    /* the job has stood still for long enough that all its evidence is in */
     IS_UNPLUGGED = 128, /* it waits in vain for data, and one of its lanes has lost its carrier */
+    IS_LOSING = 256,    /* on NCCL, some of what it sends is lost on the way */
 };
 
 /* It travels as it is laid out here, without the zeros at its end. */

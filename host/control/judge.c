@@ -215,11 +215,12 @@ static bool drops_between(const struct monitor *monitor, unsigned from, unsigned
            monitor_is_fresh(monitor, to);
 }
 
-/* A cable pulled from a switch breaks two links. The one that starts at its host is named. */
-static enum ruling prefer_unplugged(const struct monitor *monitor, struct finding *finding)
+/* A host whose lane fails breaks the link into it and the link out of it. The one that starts at
+ * that host is named, so that a shrink leaves out the right rank. */
+static enum ruling prefer_common_host(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned to = (unsigned)finding->link_to;
-    if (!(said_by(monitor, to)->flags & IS_UNPLUGGED) ||
+    if (!(said_by(monitor, to)->flags & (IS_UNPLUGGED | IS_LOSING)) ||
         said_by(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED)
         return FOUND;
     return find_link(finding, to, right_of(to, monitor->settings->world));
@@ -249,7 +250,7 @@ static enum ruling find_dropping(const struct monitor *monitor, struct finding *
 
 static enum ruling rule_dropping(const struct monitor *monitor, struct finding *finding)
 {
-    return find_dropping(monitor, finding) ? prefer_unplugged(monitor, finding) : NOTHING;
+    return find_dropping(monitor, finding) ? prefer_common_host(monitor, finding) : NOTHING;
 }
 
 /* The two ends of a control connection, whose sender has sent what its receiver waits for. */

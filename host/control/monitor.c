@@ -225,13 +225,14 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
     if (pulse != monitor->pulse || !in_call(progress) || own->trouble.status)
         monitor->pulse_ns = monitor->now_ns;
     monitor->pulse = pulse;
-    own->flags &= ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_LOOKED | IS_UNPLUGGED);
+    own->flags &= ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_LOOKED | IS_UNPLUGGED | IS_LOSING);
     /* The timers behind the evidence start up to a few beats after the last movement. */
     uint64_t looked_ns = monitor_patience_ns(monitor, monitor->call) + 2 * speech_ns(monitor);
     if (monitor->call && monitor->now_ns - monitor->changed_ns > looked_ns)
         own->flags |= HAS_LOOKED;
     own->flags |= observation->connecting ? IS_CONNECTING : 0;
     own->flags |= observation->unplugged ? IS_UNPLUGGED : 0;
+    own->flags |= observation->losing ? IS_LOSING : 0;
     if (monitor->now_ns - monitor->pulse_ns >= monitor_patience_ns(monitor, progress->entered)) {
         own->flags |= IS_STALLED;
         progress->waiting_for = NO_RANK;

@@ -15,6 +15,7 @@ struct observation {
     int waiting_for;
     bool connecting;
     bool unplugged;
+    bool losing;
 };
 
 struct watched_rank {

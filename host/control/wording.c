@@ -81,17 +81,24 @@ static void word_absence(const struct monitor *monitor, struct finding *finding)
 
 static void word_link(const struct monitor *monitor, struct finding *finding)
 {
+    const unsigned from = (unsigned)finding->error.rank;
+    const unsigned world = monitor->settings->world;
     SAY("the link from ");
-    say_rank(monitor, (unsigned)finding->error.rank, finding);
+    say_rank(monitor, from, finding);
     SAY(" to ");
     say_rank(monitor, (unsigned)finding->link_to, finding);
     SAY(" has failed: both are alive, but nothing sent has arrived for %g s.",
         to_seconds(monitor->settings->timeout_ns));
-    say_chain(monitor, (unsigned)finding->error.rank, finding);
-    if (said_by(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED) {
+    say_chain(monitor, from, finding);
+    if (said_by(monitor, from)->flags & IS_UNPLUGGED) {
         SAY("\n  A lane of ");
-        say_rank(monitor, (unsigned)finding->error.rank, finding);
+        say_rank(monitor, from, finding);
         SAY(" has lost its carrier: check its cable, and the port at the other end.");
+    } else if (world > 2 && said_by(monitor, from)->flags & IS_LOSING &&
+               said_by(monitor, left_of(from, world))->flags & IS_LOSING) {
+        SAY("\n  Packets are also being lost on the way to ");
+        say_rank(monitor, from, finding);
+        SAY(", so check its lanes first: their cables, switch ports and firewall rules.");
     } else {
         SAY("\n  Check the cable, the switch ports and the firewalls between them, and that their "
             "MTUs agree.");

@@ -111,14 +111,19 @@ bool machine_keeps_arp_apart(const char *interface)
            read_number(folder, "arp_ignore", "", 0);
 }
 
-bool machine_has_gpu(const char *root)
+bool machine_is_jetson(const char *root)
 {
     static const char tegra[] = "nvidia,tegra";
     char text[TEXT_BYTES];
     size_t length = read_text(root, "proc/device-tree/compatible", text);
-    if (memmem(text, length, tegra, strlen(tegra)) || read_text(root, "etc/nv_tegra_release", text))
-        return true;
+    return memmem(text, length, tegra, strlen(tegra)) ||
+           read_text(root, "etc/nv_tegra_release", text);
+}
 
+bool machine_has_gpu(const char *root)
+{
+    if (machine_is_jetson(root))
+        return true;
     char pattern[PATH_MAX];
     snprintf(pattern, sizeof pattern, "%s/sys/bus/pci/devices/*", root);
     glob_t devices = {0};

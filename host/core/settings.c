@@ -1,5 +1,6 @@
 #include "core/settings.h"
 
+#include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,26 @@ static thorring_status read_secret(const char *secret, struct settings *settings
                    "THORRING_SECRET_FILE (mpirun passes a variable on with -x NAME)");
 }
 
+/* NCCL would change a value beyond its limits and go on, so that a report would state another
+ * setting than the one that ran. */
+static thorring_status check_nccl_tuning(const thorring_config *config, struct error *error)
+{
+    const uint64_t buffer = config->nccl_buffer_bytes;
+    const uint64_t threads = config->nccl_threads ? config->nccl_threads : TUNED_NCCL_THREADS;
+    const uint64_t sockets = config->nccl_sockets ? config->nccl_sockets : TUNED_NCCL_SOCKETS;
+    if (threads > 16 || threads * sockets > 64)
+        return INVALID("NCCL takes at most 16 socket threads, and 64 sockets for all of them "
+                       "together, not %" PRIu64 " threads with %" PRIu64 " sockets each",
+                       threads, sockets);
+    if (config->nccl_channels > 64)
+        return INVALID("NCCL takes at most 64 channels, not %u", config->nccl_channels);
+    if (buffer && (buffer < 64 * KIB || buffer > 1024 * MIB || (buffer & (buffer - 1)) != 0))
+        return INVALID("NCCL's buffer size must be a power of two from 64 KiB to 1 GiB, such as "
+                       "4MiB, not %" PRIu64 " bytes",
+                       buffer);
+    return THORRING_OK;
+}
+
 static thorring_status check(const thorring_config *config, struct error *error)
 {
     if (config->world < 1 || config->world > THORRING_MAX_RANKS)
@@ -72,7 +93,7 @@ static thorring_status check(const thorring_config *config, struct error *error)
         return INVALID("a lane takes at most %d sockets", MAX_SOCKETS_PER_LANE);
     if (config->segment_bytes % 16 != 0 || config->segment_bytes > 64 * MIB)
         return INVALID("the segment size must be a multiple of 16 bytes, up to 64 MiB");
-    return THORRING_OK;
+    return check_nccl_tuning(config, error);
 }
 
 static uint64_t duration_ns(uint64_t ms, uint64_t default_ns)
@@ -106,6 +127,8 @@ thorring_status settings_read(const thorring_config *given, struct settings *set
         .arrival_timeout_ns = duration_ns(config.arrival_timeout_ms, 600 * SECOND),
         .abort_timeout_ns = duration_ns(config.abort_timeout_ms, 5 * SECOND),
         .join_timeout_ns = duration_ns(config.join_timeout_ms, 60 * SECOND),
+        .nccl = {config.nccl_buffer_bytes, config.nccl_threads, config.nccl_sockets,
+                 config.nccl_channels},
         .on_listening = config.on_listening,
         .on_verdict = config.on_verdict,
         .context = config.context,

@@ -10,6 +10,8 @@ enum {
     MAX_CHANNELS = THORRING_MAX_LANES * MAX_SOCKETS_PER_LANE
 };
 
+enum { TUNED_NCCL_THREADS = 1, TUNED_NCCL_SOCKETS = 2 };
+
 struct settings {
     unsigned rank;
     unsigned world;
@@ -28,6 +30,10 @@ struct settings {
     uint64_t arrival_timeout_ns;
     uint64_t abort_timeout_ns;
     uint64_t join_timeout_ns;
+    struct nccl_tuning {
+        uint64_t buffer_bytes;
+        unsigned threads, sockets, channels;
+    } nccl; /* 0 where the caller has not chosen */
     void (*on_listening)(const char *rendezvous, void *context);
     void (*on_verdict)(const thorring_verdict *verdict, void *context);
     void *context;

@@ -22,14 +22,12 @@ thorring_status thread_start(pthread_t *thread, const char *name, void *(*run)(v
     return THORRING_OK;
 }
 
-bool thread_join_within(pthread_t thread, uint64_t timeout_ns)
+bool thread_join_by(pthread_t thread, uint64_t deadline_ns)
 {
-    for (uint64_t deadline_ns = now_ns() + timeout_ns; pthread_tryjoin_np(thread, NULL) != 0;) {
-        if (now_ns() >= deadline_ns) {
-            pthread_detach(thread);
+    while (pthread_tryjoin_np(thread, NULL) != 0) {
+        if (now_ns() >= deadline_ns)
             return false;
-        }
-        poll_for(NULL, 0, 500 * US);
+        poll_for(NULL, 0, 200 * US);
     }
     return true;
 }

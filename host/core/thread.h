@@ -6,13 +6,17 @@
 #include <poll.h>
 #include <pthread.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define NEVER UINT64_MAX
 
 /* The thread takes no signals: those belong to the host program. */
 thorring_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument, struct error *error);
-/* False if the thread still runs; it is then left to end by itself. */
-bool thread_join_within(pthread_t thread, uint64_t timeout_ns);
+/* False if the thread still runs at the deadline. */
+bool thread_join_by(pthread_t thread, uint64_t deadline_ns);
 
 /* A bell is a descriptor that is readable from when it is rung until it is cleared. */
 thorring_status bell_open(int *bell, struct error *error);
@@ -25,3 +29,7 @@ void poll_until(struct pollfd *fds, size_t count, uint64_t deadline_ns);
 
 /* Closes a descriptor unless it is -1, and leaves it at -1. */
 void close_fd(int *fd);
+
+#ifdef __cplusplus
+}
+#endif

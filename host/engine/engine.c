@@ -36,7 +36,7 @@ void engine_adopt_thread(struct engine_context *context, const char *name)
     trace_name_thread(name);
     struct gpu *gpu = context->gpu;
     struct error error;
-    if (gpu && gpu->ops->adopt_thread(gpu, &error) != THORRING_OK)
+    if (gpu && gpu->ops->push_context(gpu, &error) != THORRING_OK)
         control_fail(context->control, &error);
 }
 
@@ -88,10 +88,15 @@ thorring_status engine_cut(struct engine_context *context, const struct planted_
     return engine_strike(context, planted, error);
 }
 
-bool engine_drain(struct engine_context *context)
+bool engine_may_free(struct engine_context *context)
 {
     struct gpu *gpu = context->gpu;
-    uint64_t deadline_ns = now_ns() + context->settings.abort_timeout_ns;
+    return !gpu || gpu->ops->await_idle(gpu, context->settings.abort_timeout_ns);
+}
+
+bool engine_drain(struct engine_context *context, uint64_t deadline_ns)
+{
+    struct gpu *gpu = context->gpu;
     /* A stream that reports an error has lost its context, and runs nothing more. */
     struct error ignored;
     while (gpu && gpu->ops->poll_all(gpu, &ignored) == THORRING_IN_PROGRESS) {

@@ -35,6 +35,7 @@ struct engine_context {
     thorring_info info;
     thorring_timing timing;
     char notes[2048];
+    atomic_bool abort_forced; /* as in thorring_verdict */
 };
 
 static inline struct link *link_to_right(const struct engine_context *context)
@@ -68,9 +69,9 @@ struct engine_ops {
     /* Refuses buffers that the engine cannot use, before anything has begun. */
     thorring_status (*accept)(struct engine *engine, const struct call *call, struct error *error);
     thorring_status (*run)(struct engine *engine, const struct call *call, struct error *error);
-    /* After a failure: stops all use of callers' buffers. False if that was not done in time, and
-     * then nothing may be freed. */
-    bool (*halt)(struct engine *engine);
+    /* After a failure: stops all use of callers' buffers. False if that was not done by the
+     * deadline, and then nothing may be freed. */
+    bool (*halt)(struct engine *engine, uint64_t deadline_ns);
     /* Accepts a half-built engine. False as for `halt`. */
     bool (*close)(struct engine *engine);
     uint64_t (*sent_bytes)(struct engine *engine, unsigned lane);
@@ -110,5 +111,8 @@ thorring_status engine_strike(struct engine_context *context, const struct plant
 thorring_status engine_cut(struct engine_context *context, const struct planted_faults *planted,
                            const int *fds, unsigned count, struct error *error);
 
-/* Waits, up to the abort timeout, for what is queued on the GPU. */
-bool engine_drain(struct engine_context *context);
+/* Waits for the work on our own streams. False if some is left at the deadline. */
+bool engine_drain(struct engine_context *context, uint64_t deadline_ns);
+/* CUDA frees memory only once the whole GPU is idle. This waits for that, up to the abort timeout.
+ */
+bool engine_may_free(struct engine_context *context);

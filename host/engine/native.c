@@ -35,24 +35,41 @@ static thorring_status accept_call(struct engine *engine, const struct call *cal
     return THORRING_OK;
 }
 
-/* In pieces, so that a long copy shows progress and notices a failure. */
+static thorring_status copy_on_gpu(struct engine_context *context, char *to, const char *from,
+                                   uint64_t bytes, struct error *error)
+{
+    struct device *device = &context->gpu->device;
+    struct work copy = {.copy_to = to, .copy_from = from, .copy_bytes = bytes};
+    thorring_status status = device->ops->submit(device, TICKET_WHOLE_CALL, &copy, error);
+    return status == THORRING_IN_PROGRESS
+               ? engine_await(context, device, TICKET_WHOLE_CALL, NEVER, error)
+               : status;
+}
+
+/* In pieces, so that a long copy shows progress and notices a failure. Host memory passes through a
+ * pinned pool, because a copy between the GPU and pageable memory blocks with no deadline. */
 static thorring_status copy_input(struct native *native, const struct call *call, uint64_t bytes,
                                   struct error *error)
 {
     struct engine_context *context = native->context;
-    bool on_host = call->input.host && call->output.host;
-    struct device *device = on_host ? cpu_device() : &context->gpu->device;
-    const uint64_t piece_bytes = 64 * MIB;
-    for (uint64_t done = 0; done < bytes; done += piece_bytes) {
-        struct work copy = {.copy_to = buffer_address(call->output) + done,
-                            .copy_from = buffer_address(call->input) + done,
-                            .copy_bytes = min_u64(bytes - done, piece_bytes)};
+    char *pinned = native->paths.slots.outbound.host;
+    for (uint64_t done = 0, piece; done < bytes; done += piece) {
+        const char *from = buffer_address(call->input) + done;
+        char *to = buffer_address(call->output) + done;
+        piece = min_u64(bytes - done, native->paths.slots.bytes);
         TRY(failure_check(&context->failure, error));
-        thorring_status status = device->ops->submit(device, TICKET_WHOLE_CALL, &copy, error);
-        TRY(status == THORRING_IN_PROGRESS
-                ? engine_await(context, device, TICKET_WHOLE_CALL, NEVER, error)
-                : status);
-        atomic_fetch_add(control_moved_bytes(context->control), copy.copy_bytes);
+        if (call->input.host && call->output.host) {
+            memcpy(to, from, piece);
+        } else if (call->input.host) {
+            memcpy(pinned, from, piece);
+            TRY(copy_on_gpu(context, to, pinned, piece, error));
+        } else if (call->output.host) {
+            TRY(copy_on_gpu(context, pinned, from, piece, error));
+            memcpy(to, pinned, piece);
+        } else {
+            TRY(copy_on_gpu(context, to, from, piece, error));
+        }
+        atomic_fetch_add(control_moved_bytes(context->control), piece);
     }
     return THORRING_OK;
 }
@@ -163,17 +180,17 @@ static void observe(void *engine, struct observation *observation, struct watch 
     observation->waiting_for = atomic_load(&pipeline->waiting_for);
 }
 
-static bool halt(struct engine *engine)
+static bool halt(struct engine *engine, uint64_t deadline_ns)
 {
-    return engine_drain(((struct native *)engine)->context);
+    return engine_drain(((struct native *)engine)->context, deadline_ns);
 }
 
 static bool close_native(struct engine *engine)
 {
     struct native *native = (struct native *)engine;
     crew_stop(native->crew);
-    bool drained = engine_drain(native->context);
-    if (drained)
+    bool may_free = engine_may_free(native->context);
+    if (may_free)
         paths_close(&native->paths, native->context);
     else
         paths_abandon(&native->paths, native->context);
@@ -182,7 +199,7 @@ static bool close_native(struct engine *engine)
     free(native->histories);
     free(native->readings);
     free(native);
-    return drained;
+    return may_free;
 }
 
 static uint64_t sent_bytes(struct engine *engine, unsigned lane)

@@ -104,6 +104,7 @@ typedef struct {
     int world;              /* how many `ranks` there are: 0 if they had not yet met */
     thorring_rank_state ranks[THORRING_MAX_RANKS]; /* as last known */
     char message[1024];
+    int abort_forced; /* ncclCommAbort overran on this rank, so NCCL's sockets were shut down */
 } thorring_verdict;
 
 typedef struct thorring_comm thorring_comm;
@@ -142,13 +143,18 @@ typedef struct {
      */
     uint64_t link_rate_bps;
     thorring_compress compress;
+    /* For THORRING_ENGINE_NCCL_TUNED. A value given here wins over NCCL's own variable. */
+    uint64_t nccl_buffer_bytes; /* NCCL_BUFFSIZE; NCCL's default */
+    uint32_t nccl_threads;      /* NCCL_SOCKET_NTHREADS, for each connection; 1 */
+    uint32_t nccl_sockets;      /* NCCL_NSOCKS_PERTHREAD; 2 */
+    uint32_t nccl_channels;     /* NCCL_MIN_NCHANNELS and NCCL_MAX_NCHANNELS; one for each lane */
 } thorring_config;
 
 // clang-format off
 #define THORRING_CONFIG_INITIALIZER                                                   \
     {sizeof(thorring_config), 0, 1, NULL, NULL, NULL, NULL, THORRING_ENGINE_RING,     \
      THORRING_DEVICE_AUTO, THORRING_PATH_AUTO, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, 0,   \
-     THORRING_COMPRESS_OFF}
+     THORRING_COMPRESS_OFF, 0, 0, 0, 0}
 // clang-format on
 
 /* What a communicator settled on. The library owns it, and later versions may add fields. */
@@ -161,10 +167,15 @@ typedef struct {
     const char *gpu;    /* its name, or "" */
     int nccl_version;   /* 0 for our engines */
     int lane_count;
-    uint64_t memory_bytes; /* free for thorring_alloc() when the communicator was made */
-    int memory_sharers;    /* ranks, this one included, that draw on that memory */
-    const char *notes;     /* choices and warnings worth showing to a person, one a line */
-    int first_rank;        /* before any thorring_comm_shrink() */
+    uint64_t memory_bytes;     /* free for thorring_alloc() when the communicator was made */
+    int memory_sharers;        /* ranks, this one included, that draw on that memory */
+    const char *notes;         /* choices and warnings worth showing to a person, one a line */
+    int first_rank;            /* before any thorring_comm_shrink() */
+    const char *memory_advice; /* to add to a message that memory is short, or "" */
+    /* What gives any other NCCL program this communicator's settings: NAME=VALUE, one a line, and
+     * the text of the file for NCCL_TOPO_FILE. Each is "" where there is none. */
+    const char *nccl_variables;
+    const char *nccl_topology;
 } thorring_info;
 
 /* One way out of this rank: a network interface, or "peer" for GPU-to-GPU copies. */
@@ -222,10 +233,11 @@ THORRING_API void thorring_comm_abort(thorring_comm *comm, const char *reason);
 /* Collective among the survivors of a failure, who keep their order and are numbered from 0. It
  * leaves out the culprits, the start of a failed link, and ranks that fail meanwhile. It fails on
  * those, and wherever no majority of the first world is left. What thorring_alloc() gave out passes
- * to `smaller`; `failed` is still to be destroyed. CUDA means the calling thread's device again. */
+ * to `smaller`; `failed` is still to be destroyed. Both are on the same GPU. */
 THORRING_API thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smaller);
 /* Waits until every rank has finished this one's calls, or for a verdict, then frees the
- * communicator and what thorring_alloc() gave out. */
+ * communicator and what thorring_alloc() gave out. If work on the GPU, from any stream, outlasts
+ * the abort timeout, the GPU's memory is kept and the status is THORRING_BUFFERS_IN_USE. */
 THORRING_API thorring_status thorring_comm_destroy(thorring_comm *comm);
 
 THORRING_API const thorring_info *thorring_comm_info(const thorring_comm *comm);
@@ -242,6 +254,8 @@ THORRING_API const thorring_timing *thorring_comm_timing(const thorring_comm *co
 /* The fastest kind of memory for this communicator: host memory on the CPU device and the coherent
  * path, device memory otherwise. */
 THORRING_API thorring_status thorring_alloc(thorring_comm *comm, uint64_t bytes, void **memory);
+/* Waits up to the abort timeout for the GPU to be idle. After THORRING_BUFFERS_IN_USE the memory is
+ * still allocated. */
 THORRING_API thorring_status thorring_free(thorring_comm *comm, void *memory);
 
 /* Buffers are host or device memory at any alignment; `input == output` works in place. The call
@@ -292,7 +306,8 @@ typedef struct {
     void *context;
 } thorring_fault;
 
-/* Plants a fault in the next all-reduce. Every rank plants the same ones, at most one a victim. */
+/* Plants a fault in the next all-reduce. Every rank plants the same ones, at most one a victim. On
+ * NCCL it strikes inside the collective, with a chunk half sent. */
 THORRING_API thorring_status thorring_plant_fault(thorring_comm *comm, const thorring_fault *fault);
 
 #ifdef __cplusplus

@@ -14,8 +14,9 @@ struct socket_sample {
     uint16_t peer_port;
     bool undelivered;
     bool unread;
-    bool queueing; /* more than a few packets wait, and not for the receiver */
-    bool is_idle;  /* nothing is expected on it, as only its engine can say */
+    bool queueing;   /* more than a few packets wait, and not for the receiver */
+    bool is_welcome; /* what is undelivered is not waiting for room at the receiver */
+    bool is_idle;    /* nothing is expected on it, as only its engine can say */
     uint64_t sent_bytes;
     uint64_t acked_bytes;
     uint64_t received_bytes;
@@ -43,6 +44,7 @@ struct watch {
     uint64_t now_ns;
     uint64_t intake_ns; /* when data last came */
     bool is_busy;       /* some socket is queueing */
+    bool is_losing;     /* what some socket sends has gone unanswered for half a timeout */
     struct socket_evidence evidence;
 };
 

@@ -1,8 +1,16 @@
 /* The simulated GPUs, and the errors that stick to them. */
 #include "cuda_state.h"
+#include "inspection.h"
 
 #include <cstdio>
 #include <cstring>
+#include <cuda.h>
+#include <fstream>
+#include <unistd.h>
+
+struct CUctx_st {
+    int device;
+};
 
 namespace sim
 {
@@ -11,6 +19,15 @@ static std::string setting(const char *name, const char *otherwise)
 {
     const char *value = getenv(name);
     return value ? value : otherwise;
+}
+
+static void write_calls()
+{
+    const std::lock_guard guard(state().lock);
+    std::string lines;
+    for (const auto &[function, count] : state().calls)
+        lines += std::to_string(getpid()) + " " + function + " " + std::to_string(count) + "\n";
+    std::ofstream(setting("SIM_CUDA_CALLS", ""), std::ios::app) << lines;
 }
 
 State::State()
@@ -24,6 +41,8 @@ State::State()
         default_streams[device].device = device;
         streams.push_back(&default_streams[device]);
     }
+    if (getenv("SIM_CUDA_CALLS") && atexit(write_calls) != 0)
+        violation("the calls cannot be counted");
 }
 
 State &state()
@@ -32,10 +51,51 @@ State &state()
     return *only;
 }
 
-int &current_device()
+/* The driver's stack of contexts. Its bottom is null until the thread has a context of its own. */
+static thread_local CUcontext context_stack[8];
+static thread_local size_t top;
+
+static void make_current(int device)
 {
-    static thread_local int device;
-    return device;
+    static CUctx_st contexts[16];
+    contexts[device].device = device;
+    context_stack[top] = &contexts[device];
+    state().contexts.insert(device);
+}
+
+int current_device()
+{
+    const std::lock_guard guard(state().lock);
+    return context_stack[top] ? context_stack[top]->device : 0;
+}
+
+void use_context()
+{
+    const std::lock_guard guard(state().lock);
+    if (!context_stack[top])
+        make_current(0);
+}
+
+static CUresult get_context(CUcontext *context)
+{
+    *context = context_stack[top];
+    return CUDA_SUCCESS;
+}
+
+static CUresult push_context(CUcontext context)
+{
+    if (!context || top + 1 == std::size(context_stack))
+        violation("contexts are pushed and never popped");
+    context_stack[++top] = context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult pop_context(CUcontext *context)
+{
+    if (top == 0)
+        violation("a context is popped that was never pushed");
+    *context = context_stack[top--];
+    return CUDA_SUCCESS;
 }
 
 void violation(const char *what)
@@ -48,6 +108,7 @@ void violation(const char *what)
 cudaError_t admit(const char *function)
 {
     State &all = state();
+    all.calls[function]++;
     if (all.pose == "none")
         return cudaErrorInsufficientDriver;
     if ((all.failing != function && all.failing != "any") || --all.calls_until_failure != 0)
@@ -62,7 +123,22 @@ cudaError_t admit(const char *function)
 
 using sim::state;
 
-extern "C" size_t sim_cuda_live_objects()
+size_t sim_cuda_calls(const char *function)
+{
+    const std::lock_guard guard(state().lock);
+    size_t total = 0;
+    for (const auto &[name, count] : state().calls)
+        total += !function || name == function ? count : 0;
+    return total;
+}
+
+bool sim_cuda_has_context(int device)
+{
+    const std::lock_guard guard(state().lock);
+    return state().contexts.count(device) > 0;
+}
+
+size_t sim_cuda_live_objects()
 {
     const std::lock_guard guard(state().lock);
     return state().streams.size() - state().devices + state().events.size() +
@@ -83,37 +159,37 @@ const char *cudaGetErrorString(cudaError_t error)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    ENTER;
+    ENTER_WITHOUT_CONTEXT;
     *count = state().devices;
     return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
 {
-    ENTER;
+    ENTER_WITHOUT_CONTEXT;
     *driverVersion = CUDART_VERSION;
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device)
 {
-    ENTER;
+    ENTER_WITHOUT_CONTEXT;
     *device = sim::current_device();
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device)
 {
-    ENTER;
+    ENTER_WITHOUT_CONTEXT;
     if (device < 0 || device >= state().devices)
         return cudaErrorInvalidDevice;
-    sim::current_device() = device;
+    sim::make_current(device);
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
 {
-    ENTER;
+    ENTER_WITHOUT_CONTEXT;
     const bool thor = state().pose == "thor";
     *prop = {};
     snprintf(prop->name, sizeof prop->name, "simulated %s", thor ? "Thor" : "discrete GPU");
@@ -124,6 +200,29 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     return cudaSuccess;
 }
 
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int /* device */)
+{
+    ENTER_WITHOUT_CONTEXT;
+    if (attr != cudaDevAttrKernelExecTimeout)
+        sim::violation("this device attribute is not simulated");
+    *value = state().pose == "thor";
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                             unsigned /* cudaVersion */,
+                                             unsigned long long /* flags */,
+                                             cudaDriverEntryPointQueryResult * /* driverStatus */)
+{
+    ENTER_WITHOUT_CONTEXT;
+    const std::string name = symbol;
+    *funcPtr = name == "cuCtxGetCurrent"    ? reinterpret_cast<void *>(sim::get_context)
+               : name == "cuCtxPushCurrent" ? reinterpret_cast<void *>(sim::push_context)
+               : name == "cuCtxPopCurrent"  ? reinterpret_cast<void *>(sim::pop_context)
+                                            : nullptr;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
     ENTER;
@@ -131,9 +230,12 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     return cudaSuccess;
 }
 
+/* This loads the kernel, which waits for the whole device the first time. */
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
 {
     ENTER;
     *attr = {};
-    return func ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+    if (!func)
+        return cudaErrorInvalidDeviceFunction;
+    return state().loaded_kernels.insert(func).second ? sim::drain(guard, nullptr) : cudaSuccess;
 }

@@ -132,15 +132,18 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     return sim::allocate(devPtr, size, Region::DEVICE);
 }
 
+/* Pinning memory may wait for the whole device, and here it always does. */
 cudaError_t cudaMallocHost(void **ptr, size_t size)
 {
     ENTER;
+    sim::drain(guard, nullptr);
     return sim::allocate(ptr, size, Region::PINNED);
 }
 
 cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned /* flags */)
 {
     ENTER;
+    sim::drain(guard, nullptr);
     if (sim::region_at(ptr))
         return cudaErrorHostMemoryAlreadyRegistered;
     char *address = static_cast<char *>(ptr);

@@ -38,6 +38,9 @@ struct State {
     long calls_until_failure = 0;
     long operations_left;
     cudaError_t sticky = cudaSuccess;
+    std::map<std::string, size_t, std::less<>> calls;
+    std::set<int> contexts; /* the devices that have one */
+    std::set<const void *> loaded_kernels;
     std::map<int, CUstream_st> default_streams;
     std::vector<CUstream_st *> streams;
     std::set<CUevent_st *> events;
@@ -45,15 +48,19 @@ struct State {
 };
 
 State &state();
-int &current_device();
+int current_device();
 
 /* Whether the call goes ahead. */
 cudaError_t admit(const char *function);
 
-#define ENTER                                             \
+#define ENTER_WITHOUT_CONTEXT                             \
     std::unique_lock guard(sim::state().lock);            \
     if (const cudaError_t refused = sim::admit(__func__)) \
     return refused
+
+#define ENTER              \
+    ENTER_WITHOUT_CONTEXT; \
+    sim::use_context()
 
 /* Null for a stream that does not exist. */
 CUstream_st *resolve(cudaStream_t stream);

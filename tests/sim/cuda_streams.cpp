@@ -3,9 +3,11 @@
 #include "cuda_state.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <sys/mman.h>
+#include <thread>
 #include <unistd.h>
 
 struct CUevent_st {
@@ -181,6 +183,28 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     ENTER;
     CUstream_st *found = sim::resolve(stream);
     return found ? sim::drain(guard, found) : cudaErrorInvalidResourceHandle;
+}
+
+cudaError_t cudaDeviceSynchronize()
+{
+    ENTER;
+    return sim::drain(guard, nullptr);
+}
+
+/* The function runs on a thread of its own, so one that blocks holds up its stream alone. */
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
+{
+    ENTER;
+    return sim::enqueue(stream, [=, returned = std::shared_ptr<std::atomic<bool>>()]() mutable {
+        if (!returned) {
+            returned = std::make_shared<std::atomic<bool>>(false);
+            std::thread([=] {
+                fn(userData);
+                *returned = true;
+            }).detach();
+        }
+        return returned->load();
+    });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /* flags */)

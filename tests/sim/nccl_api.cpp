@@ -60,58 +60,82 @@ ncclResult_t state_of(const ncclComm *comm)
     return comm->state != ncclSuccess ? comm->state : comm->proxy_error;
 }
 
-void launch(ncclComm *comm)
+/* The helper thread of a non-blocking call. Until it is done, the work is not on the stream. */
+void launch(ncclComm *comm, const std::shared_ptr<Collective> &collective)
 {
-    auto collective = std::move(comm->unlaunched);
     {
         const std::lock_guard guard(comm->lock);
-        if (comm->launched && !comm->launched->finished)
-            sim::violation("overlapping NCCL collectives are not simulated");
-        comm->launched = collective;
+        comm->wants_connections = true;
     }
-    const cudaError_t error = sim::enqueue(collective->stream, [collective] {
+    comm->wake.notify_all();
+    do
+        usleep(100);
+    while (!comm->connected && !comm->aborted && comm->proxy_error == ncclSuccess);
+    if (!comm->connected) {
+        comm->state = ncclRemoteError;
+        return;
+    }
+    const auto kernel = [collective] {
         collective->started = true;
         return collective->finished.load();
-    });
-    comm->wake.notify_one();
-    comm->state = error ? ncclUnhandledCudaError : ncclSuccess;
+    };
+    if (cudaSetDevice(comm->device) || sim::enqueue(collective->stream, kernel)) {
+        comm->state = ncclUnhandledCudaError;
+        return;
+    }
+    const std::lock_guard guard(comm->lock);
+    comm->launched.push_back(collective);
+    comm->wake.notify_all();
+    comm->state = ncclSuccess;
 }
 
-/* The work reaches the stream only some polls later, as it does from NCCL's helper thread. */
 ncclResult_t issue(ncclComm *comm, const void *input, void *output, size_t count,
                    ncclDataType_t dtype, ncclRedOp_t op, int root, cudaStream_t stream)
 {
     const Entry entry(comm);
+    sim::use_context();
     if (state_of(comm) == ncclInProgress)
         sim::violation("a collective is issued while the communicator is in progress");
     if (state_of(comm) != ncclSuccess || count == 0)
         return state_of(comm);
     const size_t bytes = count * (dtype == ncclBfloat16 || dtype == ncclFloat16 ? 2 : 4);
-    comm->unlaunched.reset(new Collective{sim::reach(input, bytes), sim::reach(output, bytes),
-                                          count, dtype, op, root, stream});
-    if (!comm->unlaunched->input || !comm->unlaunched->output)
+    const std::shared_ptr<Collective> collective(new Collective{
+        sim::reach(input, bytes), sim::reach(output, bytes), count, dtype, op, root, stream});
+    if (!collective->input || !collective->output)
         sim::violation("NCCL is given memory that the GPU cannot reach");
     log((root < 0 ? "ncclAllReduce " : "ncclBroadcast ") + std::to_string(count));
-    comm->polls_until_launch = 3;
-    return comm->state = ncclInProgress;
+    if (comm->launcher.joinable())
+        comm->launcher.join();
+    comm->state = ncclInProgress;
+    comm->launcher = std::thread(launch, comm, collective);
+    return ncclInProgress;
 }
 
 void reclaim(ncclComm *comm)
 {
+    sim::use_context();
     {
         const Entry entry(comm);
+        std::unique_lock guard(comm->lock);
         comm->aborted = true;
-        comm->wake.notify_one();
-        comm->proxy.join();
-        if (comm->launched)
-            comm->launched->finished = true;
-        for (const int fd : {comm->left, comm->right, comm->chatter_in, comm->chatter_out})
-            if (fd >= 0)
-                close(fd);
-        const std::lock_guard guard(process().lock);
+        guard.unlock();
+        comm->wake.notify_all();
+        for (std::thread *thread : {&comm->launcher, &comm->bootstrap, &comm->proxy})
+            if (thread->joinable())
+                thread->join();
+        for (const auto &collective : comm->launched)
+            collective->finished = true;
+        nccl_close_sockets(comm);
+        const std::lock_guard all(process().lock);
         process().comms.erase(comm);
     }
     delete comm;
+}
+
+bool has_work(ncclComm *comm)
+{
+    const std::lock_guard guard(comm->lock);
+    return !comm->launched.empty();
 }
 
 } // namespace
@@ -123,6 +147,12 @@ std::string nccl_setting(const char *name)
     return process().settings.try_emplace(name, value ? value : "").first->second;
 }
 
+int nccl_number(const char *name, int otherwise)
+{
+    const std::string value = nccl_setting(name);
+    return value.empty() ? otherwise : std::stoi(value);
+}
+
 void nccl_warn(const std::string &text)
 {
     const std::lock_guard guard(process().lock);
@@ -131,8 +161,7 @@ void nccl_warn(const std::string &text)
 
 ncclResult_t ncclGetVersion(int *version)
 {
-    const std::string posed = nccl_setting("SIM_NCCL_VERSION");
-    *version = posed.empty() ? NCCL_VERSION_CODE : std::stoi(posed);
+    *version = nccl_number("SIM_NCCL_VERSION", NCCL_VERSION_CODE);
     return ncclSuccess;
 }
 
@@ -187,8 +216,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     auto *made = *comm = new ncclComm;
     made->rank = rank;
     made->world = nranks;
-    made->bus = device;
+    made->device = device;
     memcpy(&made->root, commId.internal, sizeof made->root);
+    made->bootstrap = std::thread(nccl_bootstrap, made);
     made->proxy = std::thread(nccl_proxy, made);
     const std::lock_guard guard(process().lock);
     process().comms.insert(made);
@@ -198,10 +228,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
     const Entry entry(comm);
-    if (comm->unlaunched && --comm->polls_until_launch == 0)
-        launch(comm);
-    if (comm->finalizing && (!comm->launched || comm->launched->finished) &&
-        !(comm->world > 1 && fails_at("finalize")))
+    if (comm->finalizing && !has_work(comm) && !(comm->world > 1 && fails_at("finalize")))
         comm->state = ncclSuccess;
     *asyncError = state_of(comm);
     return ncclSuccess;
@@ -243,6 +270,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     log("ncclCommAbort " + std::to_string(comm->rank));
     while (fails_at("abort"))
         pause();
+    const auto end = std::chrono::steady_clock::now() +
+                     std::chrono::milliseconds(nccl_number("SIM_NCCL_ABORT_MS", 500));
     reclaim(comm);
+    std::this_thread::sleep_until(end);
     return ncclSuccess;
 }

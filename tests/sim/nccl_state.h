@@ -1,22 +1,36 @@
-/* A simulated NCCL behind NCCL's own header. It moves real data over sockets and keeps NCCL's bad
- * habits: it has no timeouts, compares no arguments between ranks, leaves its kernel spinning after
- * a network error, and reports an aborted collective to the stream as a success.
+/* A simulated NCCL behind NCCL's own header. It moves real data over sockets, and copies the habits
+ * of NCCL 2.28's host code:
  *
- *   SIM_NCCL_FAIL     init fails as on a Jetson whose NVML is too old; connect, finalize and abort
- *                     never finish; call never returns from init; kernel stops after set-up
- *   SIM_NCCL_VERSION  what ncclGetVersion gives
- *   SIM_NCCL_LOG      a file to which settings and calls are added, a line each */
+ * - It has no timeouts, and compares no arguments between ranks.
+ * - A network error leaves its kernel spinning, and the stream reports an aborted call as a
+ * success.
+ * - Each call is launched from a new thread, and the first one opens the data sockets.
+ * - It listens on the interfaces that are listed, and its senders follow the routing table. On a
+ *   Thor it uses only the first of them, unless a topology file describes a fast GPU link.
+ * - An abort takes half a second. With socket threads it also waits for every chunk that is under
+ *   way, until the chunk ends or its socket fails.
+ * - It looks up the name of a peer that closes a socket.
+ *
+ *   SIM_NCCL_FAIL      init fails as on a Jetson whose NVML is too old; connect, finalize and abort
+ *                      never finish; call never returns from init; kernel stops after set-up
+ *   SIM_NCCL_VERSION   what ncclGetVersion gives; from 23000 it uses all interfaces on a Thor too
+ *   SIM_NCCL_ABORT_MS  how long an abort takes when nothing holds it up
+ *   SIM_NCCL_PLUGIN    if set, its sockets are opened as by a network plugin, outside the library
+ *   SIM_NCCL_LOG       a file to which settings and calls are added, a line each */
 #pragma once
 
 #include "simulator.h"
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <nccl.h>
 #include <netinet/in.h>
 #include <string>
 #include <thread>
+
+enum { MAX_CHANNELS = 16 };
 
 struct Collective {
     const char *input;
@@ -30,31 +44,50 @@ struct Collective {
     std::atomic<bool> finished{false};
 };
 
+struct Channel {
+    int listener = -1;
+    sockaddr_in right_address = {};
+    int left = -1, right = -1;
+};
+
 struct ncclComm {
     int rank = 0;
     int world = 0;
-    int bus = 0;
+    int device = 0;
     sockaddr_in root = {};
-    int left = -1, right = -1;
-    int chatter_in = -1, chatter_out = -1; /* as RAS has */
+    std::vector<Channel> channels;
+    int ras_in = -1, ras_out = -1;
 
     std::atomic<bool> entered{false};
     std::atomic<bool> aborted{false};
+    std::atomic<bool> wants_connections{false};
+    std::atomic<bool> connected{false};
     std::atomic<ncclResult_t> state{ncclInProgress};
     std::atomic<ncclResult_t> proxy_error{ncclSuccess};
-    std::shared_ptr<Collective> unlaunched;
-    int polls_until_launch = 0;
     bool finalizing = false;
 
+    std::thread bootstrap; /* goes on as RAS */
+    std::thread launcher;
     std::thread proxy;
-    std::mutex lock;
+    std::mutex lock; /* guards `launched` */
     std::condition_variable wake;
-    std::shared_ptr<Collective> launched;
+    std::deque<std::shared_ptr<Collective>> launched;
 };
 
 /* NCCL reads each variable once a process. */
 std::string nccl_setting(const char *name);
+int nccl_number(const char *name, int otherwise);
 void nccl_warn(const std::string &text);
+
+/* In nccl_sockets.cpp. */
 bool nccl_open_root(sockaddr_in *address);
-/* Connects, and then runs collectives until the communicator is aborted. */
+/* Meets the other ranks, and then keeps up RAS's chatter until the communicator ends. */
+void nccl_bootstrap(ncclComm *comm);
+bool nccl_connect_channels(ncclComm *comm);
+/* Sends to the right and receives from the left, over all channels. False on an error or an abort.
+ */
+bool nccl_exchange(ncclComm *comm, const void *out, size_t out_bytes, void *in, size_t in_bytes);
+void nccl_close_sockets(ncclComm *comm);
+
+/* In nccl_ring.cpp. Connects when asked to, and runs collectives until the communicator ends. */
 void nccl_proxy(ncclComm *comm);

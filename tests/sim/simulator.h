@@ -5,6 +5,7 @@
  *   SIM_CUDA_SEED     decides the order in which streams run
  *   SIM_CUDA_FAIL     NAME:N makes the Nth call of that function fail; NAME may be "any"
  *   SIM_CUDA_STUCK    streams stop for good after this many operations
+ *   SIM_CUDA_CALLS    a file to which each process adds "PID FUNCTION COUNT" lines as it exits
  *
  * Use that CUDA leaves undefined ends the process with a message. */
 #pragma once
@@ -16,6 +17,9 @@
 
 namespace sim
 {
+
+/* As any call that needs a context does, makes one on GPU 0 if the thread has none. */
+void use_context();
 
 /* Called, under the runtime's lock, whenever its stream is given a turn, until it returns true. */
 using Operation = std::function<bool()>;

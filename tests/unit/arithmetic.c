@@ -195,7 +195,7 @@ int main(int argc, char **argv)
     static _Alignas(16) char on_cpu[sizeof before];
     struct error error;
     if (argc > 1 && strcmp(argv[1], "gpu") == 0) {
-        require(!gpu_open(&gpu, &error) &&
+        require(!gpu_open(&gpu, 60 * SECOND, &error) &&
                     !gpu->ops->allocate(gpu, GPU_MEMORY_PINNED, sizeof before, &memory, &error),
                 error.message);
         check_all(run_on_gpu);

@@ -174,7 +174,7 @@ int main(int argc, char **argv)
     struct buffer buffer = {on_cpu, on_cpu};
     struct error error;
     if (argc > 1 && strcmp(argv[1], "gpu") == 0)
-        REQUIRE(!gpu_open(&gpu, &error) &&
+        REQUIRE(!gpu_open(&gpu, 60 * SECOND, &error) &&
                 !gpu->ops->allocate(gpu, GPU_MEMORY_PINNED, sizeof *memory, &buffer, &error));
     device = gpu ? &gpu->device : cpu_device();
     memory = (void *)buffer.host;

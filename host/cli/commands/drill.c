@@ -50,8 +50,11 @@ static thorring_status run_row(struct drill *drill, struct drill_row *row, struc
     struct round round = {row->engine, .stays = true,
                           .arguments = {"--fault=none", fault, timeout,
                                         row->fault.kind == FAULT_SKIP ? arrival : NULL}};
+    /* The launcher has to bear a silence as long as the row's timeout. */
+    struct options options = drill->options;
+    options.config.timeout_ms = max_u64(options.config.timeout_ms, row->timeout_ms);
     struct launcher *launcher;
-    TRY(launcher_open(&launcher, &drill->options, &drill->hosts, error));
+    TRY(launcher_open(&launcher, &options, &drill->hosts, error));
     thorring_status status = launcher_run(launcher, &round, &row->failure, error);
     bool met = json_array_size(json_object_get(row->failure, "ranks")) > 0;
     if (status == THORRING_OK || (met && exit_status_of(status) == EXIT_FAILED)) {
@@ -75,27 +78,36 @@ static thorring_status run_fault(struct drill *drill, thorring_engine engine, st
     return run_row(drill, &row, error);
 }
 
+/* The row that shows what NCCL does by itself. Asked for, it runs on either NCCL engine. */
+static thorring_status run_unwatched(struct drill *drill, thorring_engine engine,
+                                     struct error *error)
+{
+    const struct options *options = &drill->options;
+    const uint64_t asked_ms = options->drill.nccl_wait_ms;
+    if (asked_ms ? !engine_is_nccl(engine)
+                 : engine != THORRING_ENGINE_NCCL || options->faults.count > 0)
+        return THORRING_OK;
+    struct drill_row row = {
+        engine,
+        {options->drill.victims[0], FAULT_STOP, 1, HALFWAY},
+        drill->hosts.count,
+        asked_ms ? asked_ms : UNWATCHED_TIMEOUTS * min_u64(options->config.timeout_ms, UINT32_MAX),
+        .unwatched = true};
+    return run_row(drill, &row, error);
+}
+
 static thorring_status run_engine(struct drill *drill, thorring_engine engine, struct error *error)
 {
     const struct options *options = &drill->options;
     for (unsigned i = 0; i < options->faults.count; i++)
         TRY(run_fault(drill, engine, options->faults.list[i], error));
-    if (options->faults.count > 0)
-        return THORRING_OK;
-    for (unsigned i = 0; i < options->drill.kind_count; i++)
+    for (unsigned i = 0; i < options->drill.kind_count && options->faults.count == 0; i++)
         for (unsigned k = 0; k < options->drill.victim_count; k++)
             TRY(run_fault(
                 drill, engine,
                 (struct fault){options->drill.victims[k], options->drill.kinds[i], 1, HALFWAY},
                 error));
-    if (engine != THORRING_ENGINE_NCCL)
-        return THORRING_OK;
-    struct drill_row alone = {engine,
-                              {options->drill.victims[0], FAULT_STOP, 1, HALFWAY},
-                              drill->hosts.count,
-                              UNWATCHED_TIMEOUTS * min_u64(options->config.timeout_ms, UINT32_MAX),
-                              .unwatched = true};
-    return run_row(drill, &alone, error);
+    return run_unwatched(drill, engine, error);
 }
 
 static thorring_status run_engines(struct drill *drill, struct error *error)

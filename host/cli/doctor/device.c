@@ -90,7 +90,7 @@ json_t *exam_device(const struct options *options)
     struct gpu *gpu = NULL;
     struct error error = {THORRING_UNAVAILABLE, "--device is cpu"};
     bool wants_gpu = options->config.device != THORRING_DEVICE_CPU;
-    if (wants_gpu && gpu_open(&gpu, &error) == THORRING_OK) {
+    if (wants_gpu && gpu_open(&gpu, 60 * SECOND, &error) == THORRING_OK) {
         json_object_update_new(facts, json_pack("{so so}", "gpu", json_text(gpu->name, 256), "cuda",
                                                 json_sprintf("%d.%d", gpu->driver_version / 1000,
                                                              gpu->driver_version / 10 % 100)));

@@ -2,6 +2,7 @@
 #include "cli/doctor/findings.h"
 #include "cli/report/result.h"
 #include "cli/units.h"
+#include "core/machine.h"
 
 #include <math.h>
 #include <string.h>
@@ -88,8 +89,8 @@ static void judge_memory(json_t *report, const json_t *host, uint64_t bytes)
         free_bytes / count_alike(report, host, "boot_id") < bytes + min_u64(bytes, 256 * MIB))
         WARN("memory",
              "ps -eo rss,pid,comm --sort=-rss | head   # end the largest, or lower --size",
-             "a gradient of %s cannot fit: %s of memory is free", format_bytes(bytes).text,
-             format_bytes(free_bytes).text);
+             "a gradient of %s cannot fit: %s of memory is free%s", format_bytes(bytes).text,
+             format_bytes(free_bytes).text, *text_of(host, "l4t") ? ". " JETSON_MEMORY_ADVICE : "");
 }
 
 static void judge_clocks(json_t *report)

@@ -70,9 +70,10 @@ thorring_status gradient_check_room(const struct gradient *gradient, const thorr
     uint64_t share = info->memory_bytes / (uint64_t)info->memory_sharers;
     if (gradient->memory_bytes + min_u64(gradient->memory_bytes, OVERHEAD_BYTES) > share)
         return FAIL(error, THORRING_NO_MEMORY,
-                    "a gradient of %s cannot fit: %s of memory is free, for %d rank%s",
+                    "a gradient of %s cannot fit: %s of memory is free, for %d rank%s%s",
                     format_bytes(gradient->bytes).text, format_bytes(info->memory_bytes).text,
-                    info->memory_sharers, info->memory_sharers == 1 ? "" : "s");
+                    info->memory_sharers, info->memory_sharers == 1 ? "" : "s",
+                    info->memory_advice);
     return THORRING_OK;
 }
 

@@ -187,7 +187,7 @@ static void take_event(struct launcher *launcher, unsigned rank, const char *lin
     } else if (json_unpack(event, "{so}", EVENT_FACTS, &value) == 0) {
         tally_take_facts(&launcher->tally, rank, value);
     } else if (json_unpack(event, "{sF}", EVENT_STRIKE, &seconds) == 0) {
-        tally_take_strike(&launcher->tally, seconds);
+        tally_take_strike(&launcher->tally, rank, seconds);
     } else if (json_unpack(event, "{ss}", EVENT_LISTENING, &text) == 0 && !has_failed(launcher)) {
         launcher->deadline_ns = NEVER;
         /* Control must keep off a private network's shaped lanes. Its rank 0 may be any process. */
@@ -269,6 +269,8 @@ static unsigned serve_once(struct launcher *launcher)
         struct rank *rank = &launcher->ranks[index];
         bool ended = process_collect(&rank->process);
         listen_to(launcher, index);
+        if (ended)
+            tally_take_end(&launcher->tally, index);
         if (ended && !launcher->tally.accounts[index].reported && !is_left_out(launcher, index)) {
             struct error error;
             explain_end(rank, index, &launcher->hosts->places[index], launcher->network.pid != 0,

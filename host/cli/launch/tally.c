@@ -5,6 +5,7 @@
 #include "cli/report/failure.h"
 #include "cli/report/report.h"
 
+#include <math.h>
 #include <string.h>
 
 void tally_close(struct tally *tally)
@@ -22,8 +23,16 @@ void tally_begin(struct tally *tally, thorring_engine engine)
     *tally = (struct tally){.engine = engine, .best = -1};
 }
 
-void tally_take_strike(struct tally *tally, double at_s)
+void tally_take_end(struct tally *tally, unsigned rank)
 {
+    const struct account *account = &tally->accounts[rank];
+    if (account->struck_ns && !account->reported)
+        tally->teardown_s = fmax(tally->teardown_s, to_seconds(now_ns() - account->struck_ns));
+}
+
+void tally_take_strike(struct tally *tally, unsigned rank, double at_s)
+{
+    tally->accounts[rank].struck_ns = now_ns();
     if (!tally->struck || at_s < tally->struck_s)
         tally->struck_s = at_s;
     tally->struck = true;
@@ -138,5 +147,7 @@ thorring_status tally_conclude(struct tally *tally, json_t **report, struct erro
     *report = best && best->failure ? json_incref(best->failure)
                                     : failure_from_error(error, tally->engine);
     json_object_set_new(*report, "accounts", accounts);
+    if (tally->teardown_s > 0 && failure_is(*report, THORRING_FAILURE_DIED))
+        json_object_set_new(*report, "teardown_s", json_real(tally->teardown_s));
     return error->status;
 }

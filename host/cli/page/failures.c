@@ -1,6 +1,7 @@
 /* The verdict, and a drill's rows. */
 #include "cli/page/markup.h"
 #include "cli/page/sections.h"
+#include "cli/report/drill.h"
 #include "cli/report/report.h"
 #include "cli/report/saved.h"
 
@@ -11,6 +12,7 @@ static const struct column STATE_COLUMNS[] = {{"rank", "rank"},
                                               {"its verdict", "kind"},
                                               {"detect", "detect_s", AS_SECONDS},
                                               {"abort", "abort_s", AS_SECONDS},
+                                              {"abort forced", "abort_forced"},
                                               {"abort hung", "abort_hung"}};
 
 static const struct column DRILL_COLUMNS[] = {{"engine", "engine"},
@@ -22,6 +24,7 @@ static const struct column DRILL_COLUMNS[] = {{"engine", "engine"},
                                               {"detect", "detect_s", AS_SECONDS},
                                               {"limit", "limit_s", AS_SECONDS},
                                               {"abort", "abort_s", AS_SECONDS},
+                                              {"abort forced", "abort_forced"},
                                               {"abort hung", "abort_hung"},
                                               {"rebuilt", "rebuilt"},
                                               {"watchdog", "watchdog"}};
@@ -90,6 +93,15 @@ static void put_outcome(const json_t *row, FILE *stream)
     fputs("</b>", stream);
 }
 
+static void put_remark(struct drill_remark remark, FILE *stream)
+{
+    if (!*remark.text)
+        return;
+    fputs("<p>", stream);
+    markup_text(remark.text, stream);
+    fputs("</p>\n", stream);
+}
+
 void page_drills(const json_t *report, FILE *stream)
 {
     const json_t *rows = json_object_get(report, "drills");
@@ -107,6 +119,9 @@ void page_drills(const json_t *report, FILE *stream)
         fputs("</td>", stream);
     }
     markup_end_table(stream);
+    put_remark(drill_remark_on_aborts(rows), stream);
+    json_array_foreach(rows, index, row)
+        put_remark(drill_remark_on_row(row), stream);
     json_array_foreach(rows, index, row) {
         if (!json_is_object(json_object_get(row, "failure")))
             continue;

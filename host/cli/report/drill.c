@@ -9,6 +9,8 @@
 
 #define LOUD_LIMIT_S 0.1
 #define SILENT_MARGIN_S 0.25
+/* After this, NCCL's RAS declares a silent rank dead. */
+#define RAS_LIMIT_S 60
 #define ROW_FORMAT "%-11s %-7s %-16s %-16s %9s %9s %9s  %-8s %s\n"
 
 /* Over all the survivors. */
@@ -16,6 +18,7 @@ struct summary {
     unsigned accounts;
     bool all_right;
     bool hung;
+    bool forced;
     double detect_s;
     double abort_s;
 };
@@ -58,6 +61,7 @@ static struct summary summarise(const struct drill_row *row)
         summary.accounts++;
         summary.all_right &= is_expected(row, account) && json_is_number(detect_s);
         summary.hung |= json_is_true(json_object_get(account, "abort_hung"));
+        summary.forced |= json_is_true(json_object_get(account, "abort_forced"));
         summary.detect_s = fmax(summary.detect_s, json_number_value(detect_s));
         summary.abort_s =
             fmax(summary.abort_s, json_number_value(json_object_get(account, "abort_s")));
@@ -83,6 +87,48 @@ static void describe(const char *kind, const json_t *culprit, const json_t *link
                     (int)json_integer_value(json_array_get(link, 1)));
 }
 
+struct drill_remark drill_remark_on_row(const json_t *entry)
+{
+    struct drill_remark remark = {""};
+    const json_t *noticed = json_object_get(entry, "nccl_noticed");
+    const double waited_s = number_of(entry, "detect_s");
+    if (!noticed || waited_s <= 0)
+        return remark;
+    snprintf(
+        remark.text, sizeof remark.text,
+        "With our watchdog held off, NCCL was left with a frozen rank for %s, which is %s than "
+        "the %d s after which its RAS declares a rank dead. %s",
+        format_seconds(waited_s).text, waited_s > RAS_LIMIT_S ? "longer" : "shorter", RAS_LIMIT_S,
+        json_is_true(noticed) ? "NCCL reported an error in that time."
+                              : "NCCL reported no error, and went on waiting.");
+    return remark;
+}
+
+struct drill_remark drill_remark_on_aborts(const json_t *rows)
+{
+    struct drill_remark remark = {""};
+    size_t forced = 0;
+    size_t hung = 0;
+    size_t index;
+    const json_t *row;
+    json_array_foreach(rows, index, row) {
+        const bool has_hung = json_is_true(json_object_get(row, "abort_hung"));
+        hung += has_hung;
+        forced += !has_hung && json_is_true(json_object_get(row, "abort_forced"));
+    }
+    if (forced > 0)
+        text_append(remark.text, sizeof remark.text,
+                    "In %zu row%s ncclCommAbort overran, and returned once thorring had shut down "
+                    "NCCL's sockets.%s",
+                    forced, forced == 1 ? "" : "s", hung > 0 ? " " : "");
+    if (hung > 0)
+        text_append(remark.text, sizeof remark.text,
+                    "In %zu row%s the abort did not return within --abort-timeout, so a job could "
+                    "not have gone on in the same processes.",
+                    hung, hung == 1 ? "" : "s");
+    return remark;
+}
+
 static void print_row(const json_t *entry, const struct drill_row *row, FILE *stream)
 {
     static const char *const rebuilt[] = {"-", "right", "WRONG"};
@@ -104,12 +150,9 @@ static void print_row(const json_t *entry, const struct drill_row *row, FILE *st
             format_seconds(number_of(entry, "limit_s")).text,
             hung ? "hung" : format_seconds(number_of(entry, "abort_s")).text, rebuilt[row->rebuilt],
             text_of(entry, "outcome"));
-    if (row->unwatched)
-        fprintf(stream, "  In that row our watchdog was held off for %s. %s\n",
-                format_seconds(to_seconds(row->timeout_ms * MS)).text,
-                json_is_true(json_object_get(entry, "nccl_noticed"))
-                    ? "NCCL reported an error meanwhile."
-                    : "By itself NCCL reported nothing, and went on waiting.");
+    const struct drill_remark remark = drill_remark_on_row(entry);
+    if (*remark.text)
+        fprintf(stream, "  %s\n", remark.text);
     fflush(stream);
 }
 
@@ -130,6 +173,8 @@ static const char *outcome_of(const struct drill_row *row, const struct summary 
     if (!summary->all_right || row->rebuilt == REBUILT_WRONG ||
         (could_agree && !json_is_true(json_object_get(row->failure, "agreed"))))
         return "WRONG";
+    if (summary->hung)
+        return "HUNG";
     return summary->detect_s > limit_s ? "LATE" : "ok";
 }
 
@@ -138,7 +183,9 @@ bool drill_add_row(json_t *report, const struct drill_row *row, FILE *stream)
     const json_t *failure = row->failure;
     struct summary summary = summarise(row);
     bool loud = row->fault.kind == FAULT_ABORT || row->fault.kind == FAULT_KILL;
-    double limit_s = loud ? LOUD_LIMIT_S : (double)row->timeout_ms / 1e3 + SILENT_MARGIN_S;
+    /* A killed rank's connections close only once the kernel has freed its memory and its GPU. */
+    double limit_s = loud ? number_of(failure, "teardown_s") + LOUD_LIMIT_S
+                          : (double)row->timeout_ms / 1e3 + SILENT_MARGIN_S;
     const char *outcome = outcome_of(row, &summary, limit_s);
     bool ok = strcmp(outcome, "ok") == 0;
     json_t *entry = json_pack(
@@ -151,6 +198,7 @@ bool drill_add_row(json_t *report, const struct drill_row *row, FILE *stream)
         row->rebuilt == NOT_REBUILT ? json_null() : json_boolean(row->rebuilt == REBUILT_RIGHT),
         "watchdog", !row->unwatched, "outcome", outcome, "ok", ok, "failure",
         json_object_get(failure, "kind") ? failure : NULL);
+    json_object_set(entry, "abort_forced", json_boolean(summary.forced));
     if (row->unwatched)
         json_object_set(entry, "nccl_noticed", json_boolean(any_rank_saw_an_error(failure)));
 
@@ -170,18 +218,13 @@ void drill_print_summary(const json_t *report, FILE *stream)
 {
     const json_t *rows = json_object_get(report, "drills");
     size_t passed = 0;
-    size_t hung = 0;
     size_t index;
     const json_t *row;
-    json_array_foreach(rows, index, row) {
+    json_array_foreach(rows, index, row)
         passed += json_is_true(json_object_get(row, "ok"));
-        hung += json_is_true(json_object_get(row, "abort_hung"));
-    }
     fprintf(stream, "\n%zu of %zu rows are right and on time.\n", passed, json_array_size(rows));
-    if (hung > 0)
-        fprintf(stream,
-                "The abort hung in %zu, as NCCL's does when its socket threads wait for a silent "
-                "peer.\n",
-                hung);
+    const struct drill_remark remark = drill_remark_on_aborts(rows);
+    if (*remark.text)
+        fprintf(stream, "%s\n", remark.text);
     report_print_skipped(report, stream);
 }

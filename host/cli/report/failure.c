@@ -41,13 +41,14 @@ json_t *failure_from_error(const struct error *error, thorring_engine engine)
     return failure_to_json(&verdict, engine, 0);
 }
 
-void failure_add_account(json_t *failure, int rank, json_t *verdict_s, double abort_s,
-                         bool abort_hung)
+void failure_add_account(json_t *failure, int rank, json_t *verdict_s,
+                         const thorring_verdict *verdict, bool abort_hung)
 {
     json_t *account = json_pack(
-        "{si sO sO sO sn sf sb}", "rank", rank, "kind", json_object_get(failure, "kind"),
+        "{si sO sO sO sn sf sb sb}", "rank", rank, "kind", json_object_get(failure, "kind"),
         "culprits", json_object_get(failure, "culprits"), "link", json_object_get(failure, "link"),
-        "detect_s", "abort_s", abort_s, "abort_hung", abort_hung);
+        "detect_s", "abort_s", to_seconds(verdict->abort_ns), "abort_hung", abort_hung,
+        "abort_forced", verdict->abort_forced);
     if (verdict_s)
         json_object_set_new(account, "verdict_s", verdict_s);
     json_array_append_new(json_object_get(failure, "accounts"), account);

@@ -10,8 +10,8 @@ json_t *failure_to_json(const thorring_verdict *verdict, thorring_engine engine,
 /* For a failure that no rank gave a verdict on. */
 json_t *failure_from_error(const struct error *error, thorring_engine engine);
 /* Says that `rank` came to this verdict. Takes `verdict_s`, which may be NULL. */
-void failure_add_account(json_t *failure, int rank, json_t *verdict_s, double abort_s,
-                         bool abort_hung);
+void failure_add_account(json_t *failure, int rank, json_t *verdict_s,
+                         const thorring_verdict *verdict, bool abort_hung);
 
 bool failure_is(const json_t *failure, thorring_failure kind);
 bool failure_blames(const json_t *failure, unsigned rank);

@@ -28,6 +28,21 @@ static json_t *example_values(const int32_t *values)
     return list;
 }
 
+/* From lines of NAME=VALUE, of which the last may have been cut short. */
+static json_t *nccl_variables_to_json(const struct rank_record *record)
+{
+    json_t *variables = json_object();
+    char text[sizeof record->nccl_variables];
+    COPY_TEXT(text, record->nccl_variables);
+    for (char *rest = text; rest && strchr(rest, '\n');) {
+        char *value = strsep(&rest, "\n");
+        const char *name = strsep(&value, "=");
+        if (value)
+            json_object_set_new(variables, name, json_text(value, sizeof text));
+    }
+    return variables;
+}
+
 static json_t *rank_to_json(const struct result *result, unsigned rank)
 {
     const struct rank_record *record = &result->ranks[rank];
@@ -55,6 +70,8 @@ static json_t *rank_to_json(const struct result *result, unsigned rank)
                   ours ? json_integer((json_int_t)record->sent_chunks) : NULL, "hash", hash,
                   "peak_rss_bytes", (json_int_t)record->peak_rss_bytes, "lanes", lanes);
     json_object_set_new(json, "share", ours ? json_real(record->share) : json_null());
+    if (!ours)
+        json_object_set_new(json, "nccl_variables", nccl_variables_to_json(record));
     if (result->example) {
         json_object_set_new(json, "before", example_values(record->before));
         json_object_set_new(json, "after", example_values(record->after));
@@ -107,6 +124,9 @@ json_t *result_to_json(struct result *result)
                                            result->method.compressed, "chosen",
                                            thorring_engine_name(result->method.engine), "reason",
                                            result->method.reason));
+    if (engine_is_nccl(result->engine))
+        json_object_set_new(json, "nccl_topology",
+                            json_pack("s?", *result->nccl_topology ? result->nccl_topology : NULL));
     analysis_add(result, median_s, json);
     return json;
 }

@@ -24,6 +24,7 @@ struct timeline_record {
 struct rank_record {
     char host[72];
     char gpu[68];
+    char nccl_variables[640];
     uint32_t device;
     uint32_t path;
     uint32_t lane_count;
@@ -55,6 +56,7 @@ struct result {
     thorring_compress compress;
     struct method_record method;
     int nccl_version;
+    const char *nccl_topology;
     const char *dtype;
     thorring_op op;
     uint64_t bytes;

@@ -19,7 +19,7 @@ static json_t *account(struct mishap *mishap, const thorring_verdict *verdict,
     failure_add_account(failure, mishap->config->rank,
                         has_clock ? json_real(clock_seconds(mishap->clock, verdict->known_ns))
                                   : NULL,
-                        to_seconds(verdict->abort_ns), abort_hung);
+                        verdict, abort_hung);
     if (has_clock && timing) {
         struct timeline_record timeline;
         clock_draw_timeline(mishap->clock, timing, &timeline);

@@ -322,6 +322,7 @@ static thorring_status summarise(struct trial *trial, json_t **json, struct erro
     getrusage(RUSAGE_SELF, &usage);
     COPY_TEXT(record->host, info->host);
     COPY_TEXT(record->gpu, info->gpu);
+    COPY_TEXT(record->nccl_variables, info->nccl_variables);
     record->device = info->device;
     record->path = info->path;
     record->hash = trial->checker.hash;
@@ -332,6 +333,7 @@ static thorring_status summarise(struct trial *trial, json_t **json, struct erro
     result->engine = trial->plan->config.engine;
     result->compress = trial->plan->config.compress;
     result->nccl_version = info->nccl_version;
+    result->nccl_topology = info->nccl_topology;
     result->dtype =
         gradient->group_count > 1 ? "mixed" : thorring_dtype_name(gradient->groups[0].dtype);
     result->op = trial->options->op;

@@ -1,7 +1,5 @@
 #include "engine/nccl/api.h"
 
-#include "core/thread.h"
-
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,44 +74,4 @@ thorring_status nccl_state(const struct nccl_api *api, struct nccl_comm *comm, c
     int state;
     TRY(nccl_outcome(api, api->get_async_error(comm, &state), "ncclCommGetAsyncError", error));
     return nccl_outcome(api, state, call, error);
-}
-
-/* Owned by the thread that ends a communicator, since that may outlive everything else. */
-struct ending {
-    struct nccl_api api;
-    struct nccl_comm *comm;
-    uint64_t finalize_by_ns; /* 0 to abort at once */
-};
-
-/* ncclCommDestroy frees nothing after an error, so anything short of success ends in an abort. */
-static void *end_comm(void *argument)
-{
-    struct ending ending = *(struct ending *)argument;
-    const struct nccl_api *api = &ending.api;
-    struct error ignored;
-    free(argument);
-    thorring_status status = THORRING_ABORTED;
-    if (ending.finalize_by_ns)
-        status = nccl_outcome(api, api->finalize(ending.comm), "", &ignored);
-    while (status == THORRING_IN_PROGRESS && now_ns() < ending.finalize_by_ns) {
-        poll_for(NULL, 0, MS);
-        status = nccl_state(api, ending.comm, "", &ignored);
-    }
-    (status == THORRING_OK ? api->destroy : api->abort)(ending.comm);
-    return NULL;
-}
-
-bool nccl_end(const struct nccl_api *api, struct nccl_comm *comm, bool healthy, uint64_t timeout_ns)
-{
-    struct ending *ending = malloc(sizeof *ending);
-    if (!ending)
-        return false;
-    *ending = (struct ending){*api, comm, healthy ? now_ns() + timeout_ns / 2 : 0};
-    pthread_t thread;
-    struct error ignored;
-    if (thread_start(&thread, "thorring-abort", end_comm, ending, &ignored) != THORRING_OK) {
-        free(ending);
-        return false;
-    }
-    return thread_join_within(thread, timeout_ns);
 }

@@ -53,7 +53,3 @@ thorring_status nccl_outcome(const struct nccl_api *api, int result, const char 
 /* The same for a communicator's state. */
 thorring_status nccl_state(const struct nccl_api *api, struct nccl_comm *comm, const char *call,
                            struct error *error);
-/* Ends a communicator, by ncclCommAbort unless it is `healthy`. No other thread may be inside NCCL
- * with it. False if NCCL has not returned within `timeout_ns`. */
-bool nccl_end(const struct nccl_api *api, struct nccl_comm *comm, bool healthy,
-              uint64_t timeout_ns);

@@ -1,5 +1,7 @@
 #include "engine/nccl/environment.h"
 
+#include "engine/nccl/lanes.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <pwd.h>
@@ -7,22 +9,33 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static bool file_sets(const char *path, const char *name)
+enum { VALUE_BYTES = 1024 };
+
+static bool read_from_file(const char *path, const char *name, char value[static VALUE_BYTES])
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
-    char line[1024];
+    char line[VALUE_BYTES];
+    const size_t length = strlen(name);
     bool found = false;
     while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '=';
+        found = strncmp(line, name, length) == 0 && line[length] == '=';
+    if (found)
+        snprintf(value, VALUE_BYTES, "%.*s", (int)strcspn(line + length + 1, "\n"),
+                 line + length + 1);
     fclose(file);
     return found;
 }
 
 /* The environment would override NCCL's configuration files, so they count as well. */
-static bool user_sets(const char *name)
+static bool read_users_value(const char *name, char value[static VALUE_BYTES])
 {
+    const char *present = getenv(name);
+    if (present) {
+        snprintf(value, VALUE_BYTES, "%s", present);
+        return true;
+    }
     char path[PATH_MAX];
     const char *named = getenv("NCCL_CONF_FILE");
     const struct passwd *user = getpwuid(getuid());
@@ -30,68 +43,27 @@ static bool user_sets(const char *name)
         COPY_TEXT(path, named);
     else
         snprintf(path, sizeof path, "%s/.nccl.conf", user ? user->pw_dir : "");
-    return getenv(name) || file_sets(path, name) || file_sets("/etc/nccl.conf", name);
+    return read_from_file(path, name, value) || read_from_file("/etc/nccl.conf", name, value);
 }
 
 static void suggest(struct engine_context *context, const char *name, const char *value)
 {
-    const char *present = getenv(name);
-    if (!user_sets(name))
+    char users[VALUE_BYTES];
+    if (!read_users_value(name, users))
         setenv(name, value, 1);
-    else if (!present || strcmp(present, value) != 0)
+    else if (strcmp(users, value) != 0)
         NOTE(context, "NCCL keeps your %s; we would have set it to %s\n", name, value);
 }
 
-/* Bit i stands for a member's interface i. */
-static uint32_t interfaces_under(const struct link *link, const struct interfaces *ours)
+/* `chosen` is the caller's value, which wins over the user's variable. Either may be 0 for none. */
+static void tune(struct engine_context *context, const char *name, uint64_t chosen, uint64_t usual)
 {
-    uint32_t used = 0;
-    for (unsigned i = 0; i < link->channel_count; i++) {
-        in_addr_t address = socket_local_address(link->channels[i].fd);
-        const struct interface *interface = interfaces_with_address(ours, address);
-        if (interface && !address_is_loopback(address))
-            used |= UINT32_C(1) << (interface - ours->list);
-    }
-    return used;
-}
-
-static void add_lane(struct lanes *lanes, const struct interface *interface, bool chosen)
-{
-    if (lanes_find(lanes, interface->name) < 0)
-        lanes_add(lanes, interface->name, interface->speed_mbps, chosen);
-}
-
-/* NCCL has one list for both directions and for all peers, so it is given every interface by which
- * the ring enters or leaves this host. */
-static thorring_status choose_lanes(struct engine_context *context, unsigned *most_lanes,
-                                    struct error *error)
-{
-    const struct member *members = context->roster->members;
-    const struct member *self = &members[context->settings.rank];
-    uint32_t used = interfaces_under(link_to_right(context), &self->interfaces) |
-                    interfaces_under(link_from_left(context), &self->interfaces);
-    uint32_t all_used[THORRING_MAX_RANKS];
-    TRY(control_exchange(context->control, &used, 0, all_used, sizeof used, error));
-
-    for (unsigned rank = 0; rank < context->settings.world; rank++)
-        *most_lanes = (unsigned)max_u64(*most_lanes, __builtin_popcount(all_used[rank]));
-
-    struct lanes *lanes = &context->lanes;
-    lanes->count = 0;
-    for (unsigned rank = 0; rank < context->settings.world; rank++)
-        for (unsigned i = 0; i < members[rank].interfaces.count; i++)
-            if (all_used[rank] >> i & 1 && members_share_loopback(self, &members[rank]))
-                add_lane(lanes, &members[rank].interfaces.list[i], true);
-    if (lanes->count == 0)
-        lanes_add(lanes, "lo", 0, true);
-    char names[LENGTH(lanes->list) * IF_NAMESIZE + 1] = "";
-    for (unsigned i = 0; i < lanes->count; i++)
-        text_append(names, sizeof names, "%c%s", i ? ',' : '=', lanes->list[i].name);
-    suggest(context, "NCCL_SOCKET_IFNAME", names);
-    suggest(context, "NCCL_SOCKET_FAMILY", "AF_INET");
-    for (unsigned i = 0; i < self->interfaces.count; i++)
-        add_lane(lanes, &self->interfaces.list[i], false);
-    return THORRING_OK;
+    char number[24];
+    snprintf(number, sizeof number, "%" PRIu64, chosen ? chosen : usual);
+    if (chosen)
+        setenv(name, number, 1);
+    else if (usual)
+        suggest(context, name, number);
 }
 
 /* NCCL refuses two ranks on one GPU unless it takes them for separate hosts. */
@@ -105,46 +77,67 @@ static void separate_gpu_sharers(struct engine_context *context)
     setenv("NCCL_HOSTID", id, 1);
     suggest(context, "NCCL_NET", "Socket");
     suggest(context, "NCCL_MNNVL_ENABLE", "0");
-    suggest(context, "NCCL_RAS_ENABLE", "0");
     NOTE(context, "ranks share a GPU, so NCCL's kernels take turns and its times are not a "
                   "cluster's\n");
 }
 
-/* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL concludes that one lane is
- * all that it can feed. NCCL fills in whatever the file leaves out. The descriptor stays open,
+/* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it can
+ * feed only one lane. NCCL fills in whatever the file leaves out. The descriptor stays open,
  * because every later communicator reads it again. */
-static thorring_status describe_topology(struct engine_context *context, struct error *error)
+static thorring_status describe_topology(struct engine_context *context,
+                                         struct nccl_environment *shown, struct error *error)
 {
-    if (user_sets("NCCL_TOPO_FILE"))
+    char path[VALUE_BYTES];
+    if (read_users_value("NCCL_TOPO_FILE", path))
         return THORRING_OK;
+    snprintf(shown->topology, sizeof shown->topology,
+             "<system version=\"1\"><cpu numaid=\"0\"><pci busid=\"%s\" class=\"0x030000\" "
+             "link_speed=\"32.0 GT/s PCIe\" link_width=\"16\"/></cpu></system>\n",
+             context->gpu->bus_id);
     int fd = memfd_create("thorring-topology", MFD_CLOEXEC);
-    if (fd < 0 || dprintf(fd,
-                          "<system version=\"1\"><cpu numaid=\"0\"><pci busid=\"%s\" "
-                          "class=\"0x030000\" link_speed=\"32.0 GT/s PCIe\" link_width=\"16\"/>"
-                          "</cpu></system>\n",
-                          context->gpu->bus_id) < 0)
+    if (fd < 0 || dprintf(fd, "%s", shown->topology) < 0)
         return FAIL_ERRNO(error, "cannot make NCCL's topology file");
-    char path[48];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
     setenv("NCCL_TOPO_FILE", path, 1);
     return THORRING_OK;
 }
 
-thorring_status nccl_prepare_environment(struct engine_context *context, struct error *error)
+static void show_variables(struct nccl_environment *shown)
 {
-    unsigned channels = 2;
-    TRY(choose_lanes(context, &channels, error));
+    static const char *const names[] = {
+        "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_NTHREADS", "NCCL_NSOCKS_PERTHREAD",
+        "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_BUFFSIZE"};
+    char value[VALUE_BYTES];
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (read_users_value(names[i], value))
+            text_append(shown->variables, sizeof shown->variables, "%s=%s\n", names[i], value);
+}
+
+thorring_status nccl_prepare_environment(struct engine_context *context,
+                                         struct nccl_environment *shown, struct error *error)
+{
+    char users_list[VALUE_BYTES];
+    struct nccl_lanes lanes;
+    TRY(nccl_choose_lanes(context,
+                          read_users_value("NCCL_SOCKET_IFNAME", users_list) ? users_list : NULL,
+                          &lanes, error));
+    suggest(context, "NCCL_SOCKET_IFNAME", lanes.list);
+    suggest(context, "NCCL_SOCKET_FAMILY", "AF_INET");
     separate_gpu_sharers(context);
-    if (context->settings.engine != THORRING_ENGINE_NCCL_TUNED)
-        return THORRING_OK;
-    /* Each channel gets a spinning thread in each direction. One channel to a lane keeps those
-     * within a Thor's cores, where NCCL's own two would not. */
-    char number[16];
-    snprintf(number, sizeof number, "%u", channels);
-    suggest(context, "NCCL_MAX_NCHANNELS", number);
-    suggest(context, "NCCL_SOCKET_NTHREADS", "1");
-    suggest(context, "NCCL_NSOCKS_PERTHREAD", "2");
-    return context->gpu->integrated ? describe_topology(context, error) : THORRING_OK;
+    if (context->settings.engine == THORRING_ENGINE_NCCL_TUNED) {
+        const struct nccl_tuning *chosen = &context->settings.nccl;
+        /* Each channel gets a spinning thread in each direction. One channel to a lane keeps those
+         * within a Thor's cores, where NCCL's own two would not. */
+        tune(context, "NCCL_MAX_NCHANNELS", chosen->channels, max_u64(lanes.most_on_a_host, 2));
+        tune(context, "NCCL_MIN_NCHANNELS", chosen->channels, 0);
+        tune(context, "NCCL_SOCKET_NTHREADS", chosen->threads, TUNED_NCCL_THREADS);
+        tune(context, "NCCL_NSOCKS_PERTHREAD", chosen->sockets, TUNED_NCCL_SOCKETS);
+        tune(context, "NCCL_BUFFSIZE", chosen->buffer_bytes, 0);
+        if (context->gpu->integrated)
+            TRY(describe_topology(context, shown, error));
+    }
+    show_variables(shown);
+    return THORRING_OK;
 }
 
 thorring_status nccl_check_environment(struct error *error)

@@ -1,38 +1,32 @@
-/* NCCL says nothing of its progress or of where its bytes went, but its sockets are this process's
- * own, and the kernel counts for them. They are taken to be the TCP connections to the job's hosts
- * that appear while NCCL is connecting. */
+/* One communicator's data sockets. NCCL says nothing of its progress or of where its bytes went,
+ * but the sockets are in this process, and the kernel counts for them.
+ *
+ * Each NCCL communicator has a proxy thread of its own, which opens all of its data sockets. Ours
+ * is the thread whose new sockets carry our first all-reduce. */
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/nccl/hooks.h"
 
 #include <pthread.h>
 
-enum { METER_SOCKETS = 8192 };
-
 struct metered_socket {
-    uint64_t inode;
-    bool counts;
+    uint64_t serial;
     unsigned lane;
     uint64_t sent_bytes;
+    uint64_t set_up_bytes; /* what it carried before the first all-reduce */
     struct socket_history history;
 };
 
 struct meter {
     const struct engine_context *context;
-    pthread_mutex_t lock;
-    bool opened;
-    atomic_bool admits;                           /* a socket that is new now is NCCL's */
-    atomic_bool issuing;                          /* it may turn out to be, and is left undecided */
-    uint64_t sent_bytes[THORRING_MAX_LANES + 2];  /* the last is for no known lane */
-    struct metered_socket sockets[METER_SOCKETS]; /* by descriptor */
+    pthread_mutex_t lock;  /* guards all that follows */
+    uint64_t after_serial; /* earlier sockets are those of other communicators */
+    bool has_searched;     /* until then, every socket that NCCL opens is measured */
+    uint64_t proxy_thread; /* 0 if none was found */
+    uint64_t sent_bytes[THORRING_MAX_LANES + 2];         /* the last is for no known lane */
+    struct metered_socket sockets[MAX_NCCL_DESCRIPTORS]; /* by descriptor */
 };
-
-void meter_open(struct meter *meter, const struct engine_context *context);
-void meter_close(struct meter *meter);
-/* NCCL has connected: takes in what it made, and no later socket. */
-void meter_settle(struct meter *meter);
-/* Adds the sockets to `watch`, and what they have moved to the communicator's sign of life. */
-void meter_watch(struct meter *meter, struct watch *watch);
 
 struct metered_list {
     unsigned count;
@@ -40,5 +34,17 @@ struct metered_list {
     struct socket_sample samples[MAX_STARVED];
 };
 
+void meter_open(struct meter *meter, const struct engine_context *context);
+void meter_close(struct meter *meter);
+/* Call these before and after the first all-reduce. `*thread` is 0 if NCCL used no sockets, or if
+ * another of its communicators was connecting meanwhile, so that there is doubt. Then no socket is
+ * ever touched. The result is whether this rank sent data on the thread's sockets. */
+void meter_expect_data(struct meter *meter);
+bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread);
+
+/* Adds the sockets to `watch`, and what they have moved to the communicator's sign of life. */
+void meter_watch(struct meter *meter, struct watch *watch);
 void meter_list(struct meter *meter, struct metered_list *list);
 uint64_t meter_sent_bytes(struct meter *meter, unsigned lane);
+/* Makes every send and receive on the sockets fail. False if there was none to shut down. */
+bool meter_shut_down_sockets(struct meter *meter);

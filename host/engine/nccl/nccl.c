@@ -1,168 +1,22 @@
-/* The NCCL engine. Its communicator is non-blocking, and one thread at a time is inside NCCL, so
- * every wait here can end in ncclCommAbort. */
+/* The NCCL engine: starting it, and what the communicator calls. */
 #include "core/trace.h"
-#include "engine/nccl/api.h"
-#include "engine/nccl/environment.h"
-#include "engine/nccl/meter.h"
-#include "engine/nccl/routes.h"
-#include "net/socket.h"
+#include "engine/nccl/state.h"
 
 #include <stdlib.h>
 
 #define PROBE_BYTES (4 * MIB)
-/* A call that takes NCCL longer than this to put on the stream may be opening connections. */
-#define LAUNCH_NS (300 * US)
-/* Where NCCL's sockets cannot be watched, the end of each slice is the sign of progress. Ranks that
- * take turns on one GPU are slow, and get smaller slices. */
-#define SLICE_BYTES (1024 * MIB)
-#define SHARED_GPU_SLICE_BYTES (128 * MIB)
 
-struct nccl {
-    struct engine engine;
-    struct engine_context *context;
-    struct nccl_api api;
-    struct nccl_comm *comm;
-    struct buffer probe;
-    uint64_t slice_bytes;
-    bool is_set_up; /* the communicator of all ranks exists */
-    bool stuck;     /* NCCL or the GPU did not stop in time */
-    struct meter meter;
-    atomic_uint_fast64_t pulse;
-};
+#define WHOLE_CALL_BYTES (UINT64_C(1) << 60)
+/* NCCL runs a call as one kernel, which for 14 GB on a Thor's lanes lasts some 16 s. A slice lasts
+ * 1.7 s even at 1 Gbit/s, which is within the 5 s or so that a GPU with a time limit allows, and
+ * short enough to be a sign of progress where NCCL's sockets cannot be watched. */
+#define SLICE_BYTES (128 * MIB)
+/* GPUs that are joined by more than sockets are much faster. */
+#define FAST_SLICE_BYTES (1024 * MIB)
 
-/* Waits until NCCL has connected, and has put its work on the stream. That moves too few bytes to
- * look like progress, and may take seconds, so it has the join timeout to itself. */
-static thorring_status settle(struct nccl *nccl, int result, const char *call, struct error *error)
+static uint64_t abort_deadline_ns(const struct nccl *nccl)
 {
-    struct engine_context *context = nccl->context;
-    thorring_status status = nccl_outcome(&nccl->api, result, call, error);
-    for (uint64_t since_ns = now_ns(); status == THORRING_IN_PROGRESS;) {
-        if (now_ns() - since_ns > context->settings.join_timeout_ns)
-            return FAIL(error, THORRING_TIMEOUT,
-                        "%s has not connected after %g s; NCCL needs a route from every lane to "
-                        "every host, and NCCL_DEBUG=INFO shows where it waits",
-                        call, to_seconds(context->settings.join_timeout_ns));
-        atomic_fetch_add(&nccl->pulse, 1);
-        TRY(engine_pause(context, since_ns, error));
-        status = nccl_state(&nccl->api, nccl->comm, call, error);
-        if (nccl->is_set_up && now_ns() - since_ns > LAUNCH_NS)
-            atomic_store(&nccl->meter.admits, true);
-    }
-    if (nccl->is_set_up && atomic_load(&nccl->meter.admits))
-        meter_settle(&nccl->meter);
-    return status;
-}
-
-/* A network error does not stop NCCL's kernel, so its state is polled beside the stream. */
-static thorring_status await_stream(struct nccl *nccl, const char *call, struct error *error)
-{
-    struct engine_context *context = nccl->context;
-    struct gpu *gpu = context->gpu;
-    uint64_t period_ns = min_u64(context->settings.timeout_ns / 20, 20 * MS);
-    TRY(gpu->ops->mark(gpu, TICKET_WHOLE_CALL, gpu->stream, error));
-    for (;;) {
-        thorring_status status =
-            engine_await(context, &gpu->device, TICKET_WHOLE_CALL, now_ns() + period_ns, error);
-        if (status != THORRING_IN_PROGRESS)
-            return status;
-        TRY(nccl_state(&nccl->api, nccl->comm, call, error));
-        atomic_fetch_add(&nccl->pulse, 1);
-    }
-}
-
-static thorring_status issue(struct nccl *nccl, const struct call *call, uint64_t first,
-                             uint64_t count, struct error *error)
-{
-    const struct signature *signature = &call->signature;
-    uint64_t offset = first * thorring_dtype_bytes(signature->dtype);
-    bool reduces = signature->kind == CALL_ALL_REDUCE;
-    const char *name = reduces ? "ncclAllReduce" : "ncclBroadcast";
-    atomic_store(&nccl->meter.issuing, true);
-    int result = (reduces ? nccl->api.all_reduce : nccl->api.broadcast)(
-        call->input.device + offset, call->output.device + offset, count,
-        nccl_dtype(signature->dtype), reduces ? nccl_op(signature->op) : (int)signature->root,
-        nccl->comm, nccl->context->gpu->stream);
-    TRY(settle(nccl, result, name, error));
-    atomic_store(&nccl->meter.issuing, false);
-    return await_stream(nccl, name, error);
-}
-
-static thorring_status issue_slices(struct nccl *nccl, const struct call *call, uint64_t first,
-                                    uint64_t end, struct error *error)
-{
-    uint64_t slice = nccl->slice_bytes / thorring_dtype_bytes(call->signature.dtype);
-    for (; first < end; first += slice) {
-        TRY(issue(nccl, call, first, min_u64(end - first, slice), error));
-        atomic_fetch_add(control_moved_bytes(nccl->context->control), 1);
-    }
-    return THORRING_OK;
-}
-
-/* Collective. Only the other end knows which of NCCL's sockets are its own. */
-static thorring_status find_sockets_to_right(struct nccl *nccl, struct metered_list *ours,
-                                             struct error *error)
-{
-    const struct settings *settings = &nccl->context->settings;
-    uint32_t inbound[MAX_STARVED] = {0};
-    meter_list(&nccl->meter, ours);
-    for (unsigned i = 0; i < ours->count; i++) {
-        inbound[i] = flow_in(&ours->samples[i]);
-        if (!socket_allow_cut(ours->fds[i]))
-            return FAIL_ERRNO(error, "cannot cut a link");
-    }
-    uint32_t *all = calloc(settings->world, sizeof inbound);
-    thorring_status status =
-        all ? control_exchange(nccl->context->control, inbound, 0, all, sizeof inbound, error)
-            : FAIL_MEMORY(error);
-    unsigned kept = 0;
-    for (unsigned i = 0; i < ours->count && status == THORRING_OK; i++) {
-        const struct socket_sample *sample = &ours->samples[i];
-        if (sample->sent_bytes >= sample->received_bytes &&
-            flows_include(all + right_of(settings->rank, settings->world) * LENGTH(inbound),
-                          MAX_STARVED, flow_out(sample)))
-            ours->fds[kept++] = ours->fds[i];
-    }
-    ours->count = kept;
-    free(all);
-    return status;
-}
-
-/* One part for each exchange that the ring would make, so that a fault can come between two. */
-static thorring_status issue_with_faults(struct nccl *nccl, const struct call *call,
-                                         struct error *error)
-{
-    struct engine_context *context = nccl->context;
-    const struct planted_faults *planted = &call->planted;
-    const uint64_t count = call->signature.count;
-    const unsigned parts = 2 * (context->settings.world - 1);
-    struct metered_list to_right = {0};
-    if (planted->any_cut)
-        TRY(find_sockets_to_right(nccl, &to_right, error));
-    for (unsigned part = 0; part < parts; part++) {
-        if (planted->strikes && planted->fault.exchanges == (int)part)
-            TRY(planted->fault.kind == THORRING_FAULT_CUT
-                    ? engine_cut(context, planted, to_right.fds, to_right.count, error)
-                    : engine_strike(context, planted, error));
-        TRY(issue_slices(nccl, call, count * part / parts, count * (part + 1) / parts, error));
-    }
-    return THORRING_OK;
-}
-
-/* NCCL neither compares the ranks' calls nor tells one rank that another's was aborted, so the
- * ranks meet before and after. */
-static thorring_status run(struct engine *engine, const struct call *call, struct error *error)
-{
-    struct nccl *nccl = (struct nccl *)engine;
-    struct control *control = nccl->context->control;
-    TRY(control_exchange(control, NULL, 0, NULL, 0, error));
-    uint64_t range = trace_begin(TRACE_NCCL_STEP, call->signature.count *
-                                                      thorring_dtype_bytes(call->signature.dtype));
-    thorring_status status = call->planted.any
-                                 ? issue_with_faults(nccl, call, error)
-                                 : issue_slices(nccl, call, 0, call->signature.count, error);
-    trace_end(&range);
-    TRY(status);
-    return control_exchange(control, NULL, 0, NULL, 0, error);
+    return now_ns() + nccl->context->settings.abort_timeout_ns;
 }
 
 static void observe(void *engine, struct observation *observation, struct watch *watch)
@@ -171,7 +25,8 @@ static void observe(void *engine, struct observation *observation, struct watch 
     meter_watch(&nccl->meter, watch);
     observation->pulse = atomic_load(&nccl->pulse);
     observation->exchanges_done = -1;
-    observation->connecting = atomic_load(&nccl->meter.admits);
+    observation->losing = watch->is_losing;
+    observation->connecting = atomic_load(&nccl->connecting);
 }
 
 static thorring_status accept_call(struct engine *engine, const struct call *call,
@@ -188,20 +43,10 @@ static thorring_status accept_call(struct engine *engine, const struct call *cal
     return THORRING_OK;
 }
 
-static bool end_comm(struct nccl *nccl, bool healthy)
-{
-    if (nccl->comm)
-        nccl->stuck =
-            !nccl_end(&nccl->api, nccl->comm, healthy, nccl->context->settings.abort_timeout_ns) ||
-            !engine_drain(nccl->context);
-    nccl->comm = NULL;
-    return !nccl->stuck;
-}
-
-static bool halt(struct engine *engine)
+static bool halt(struct engine *engine, uint64_t deadline_ns)
 {
     uint64_t range = trace_begin(TRACE_NCCL_ABORT, 0);
-    bool stopped = end_comm((struct nccl *)engine, false);
+    bool stopped = nccl_end((struct nccl *)engine, false, deadline_ns);
     trace_end(&range);
     return stopped;
 }
@@ -209,14 +54,16 @@ static bool halt(struct engine *engine)
 static bool close_nccl(struct engine *engine)
 {
     struct nccl *nccl = (struct nccl *)engine;
-    struct gpu *gpu = nccl->context->gpu;
+    struct engine_context *context = nccl->context;
     struct error ignored;
-    bool stopped = end_comm(nccl, !failure_raised(&nccl->context->failure));
-    if (stopped)
-        gpu->ops->release(gpu, GPU_MEMORY_DEVICE, PROBE_BYTES, nccl->probe, &ignored);
+    bool may_free = nccl_end(nccl, !failure_raised(&context->failure), abort_deadline_ns(nccl)) &&
+                    engine_may_free(context);
+    if (may_free)
+        context->gpu->ops->release(context->gpu, GPU_MEMORY_DEVICE, PROBE_BYTES, nccl->probe,
+                                   &ignored);
     meter_close(&nccl->meter);
     free(nccl);
-    return stopped;
+    return may_free;
 }
 
 static uint64_t sent_bytes(struct engine *engine, unsigned lane)
@@ -236,8 +83,8 @@ static thorring_status initialise(struct nccl *nccl, unsigned world, const struc
     struct nccl_config config = nccl_non_blocking();
     uint64_t range = trace_begin(TRACE_NCCL_INIT, world);
     thorring_status status =
-        settle(nccl, nccl->api.init_rank(&nccl->comm, (int)world, *id, (int)rank, &config),
-               "ncclCommInitRankConfig", error);
+        nccl_settle(nccl, nccl->api.init_rank(&nccl->comm, (int)world, *id, (int)rank, &config),
+                    "ncclCommInitRankConfig", error);
     trace_end(&range);
     return status;
 }
@@ -252,24 +99,27 @@ static thorring_status make_id(struct nccl *nccl, struct nccl_id *id, struct err
 static thorring_status try_alone(struct nccl *nccl, struct error *error)
 {
     struct nccl_id id;
-    TRY(nccl_load(&nccl->api, error));
     if (settings_regroup(&nccl->context->settings))
         return THORRING_OK;
     TRY(make_id(nccl, &id, error));
     TRY(nccl_check_environment(error));
     TRY(initialise(nccl, 1, &id, 0, error));
-    return end_comm(nccl, true) ? THORRING_OK
-                                : FAIL(error, THORRING_TIMEOUT, "ncclCommDestroy did not return");
+    return nccl_end(nccl, true, abort_deadline_ns(nccl))
+               ? THORRING_OK
+               : FAIL(error, THORRING_TIMEOUT, "ncclCommDestroy did not return");
 }
 
-static thorring_status check_everywhere(struct nccl *nccl, struct error *error)
+static thorring_status cannot_start(const struct nccl *nccl, struct error *error)
+{
+    return FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot start: %s%s", error->message,
+                strcasestr(error->message, "nvml") && nccl->context->gpu->integrated
+                    ? "; on a Jetson Thor, NCCL is known to work from JetPack 7.2"
+                    : "");
+}
+
+static thorring_status compare_versions(struct nccl *nccl, struct error *error)
 {
     struct engine_context *context = nccl->context;
-    if (try_alone(nccl, error) != THORRING_OK)
-        return FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot start: %s%s", error->message,
-                    strcasestr(error->message, "nvml") && context->gpu->integrated
-                        ? "; on a Jetson Thor, NCCL is known to work from JetPack 7.2"
-                        : "");
     int version = context->info.nccl_version = nccl->api.version;
     int versions[THORRING_MAX_RANKS];
     TRY(control_exchange(context->control, &version, 0, versions, sizeof version, error));
@@ -292,8 +142,37 @@ static thorring_status connect_all(struct nccl *nccl, struct error *error)
     return initialise(nccl, settings->world, &ids[0], settings->rank, error);
 }
 
-/* NCCL connects on first use. One small all-reduce brings that into set-up, and shows whether any
- * rank can watch its sockets. */
+/* What the first all-reduce has shown on a rank. Ranks exchange these. */
+struct probe_outcome {
+    uint8_t sends_on_sockets;
+    uint8_t limits_kernel_time;
+};
+
+/* The slices must be the same on all ranks, and in every step, since they decide NCCL's rounding.
+ */
+static void choose_slices(struct nccl *nccl, const struct probe_outcome *outcomes)
+{
+    struct engine_context *context = nccl->context;
+    unsigned on_sockets = 0;
+    bool has_time_limit = false;
+    bool share_a_gpu = false;
+    for (unsigned rank = 0; rank < context->settings.world; rank++) {
+        on_sockets += outcomes[rank].sends_on_sockets != 0;
+        has_time_limit |= outcomes[rank].limits_kernel_time != 0;
+        share_a_gpu |= roster_count(context->roster, rank, members_share_gpu) > 1;
+    }
+    nccl->all_use_sockets = on_sockets == context->settings.world;
+    if (has_time_limit || (!on_sockets && share_a_gpu))
+        nccl->slice_bytes = SLICE_BYTES;
+    else if (!on_sockets)
+        nccl->slice_bytes = FAST_SLICE_BYTES;
+    if (has_time_limit)
+        NOTE(context, "a GPU limits how long a kernel may run, so NCCL is given %u MiB at a time\n",
+             (unsigned)(SLICE_BYTES / MIB));
+}
+
+/* NCCL connects on first use. One small all-reduce brings that into set-up, and shows which sockets
+ * carry its data. */
 static thorring_status probe(struct nccl *nccl, struct error *error)
 {
     struct engine_context *context = nccl->context;
@@ -302,21 +181,14 @@ static thorring_status probe(struct nccl *nccl, struct error *error)
     struct call call = {.signature = {PROBE_BYTES / 4, CALL_ALL_REDUCE, THORRING_I32, THORRING_SUM},
                         .input = nccl->probe,
                         .output = nccl->probe};
-    nccl->slice_bytes = SLICE_BYTES;
-    TRY(run(&nccl->engine, &call, error));
-    uint64_t sent = 0;
-    for (unsigned lane = 0; lane <= LENGTH(context->lanes.list); lane++)
-        sent += meter_sent_bytes(&nccl->meter, lane);
-    uint64_t all_sent[THORRING_MAX_RANKS];
-    TRY(control_exchange(context->control, &sent, 0, all_sent, sizeof sent, error));
-    bool watched = false;
-    for (unsigned rank = 0; rank < context->settings.world; rank++) {
-        watched |= all_sent[rank] >= PROBE_BYTES / 4;
-        if (roster_count(context->roster, rank, members_share_gpu) > 1)
-            nccl->slice_bytes = SHARED_GPU_SLICE_BYTES;
-    }
-    if (watched)
-        nccl->slice_bytes = UINT64_C(1) << 60;
+    meter_expect_data(&nccl->meter);
+    TRY(nccl_run(&nccl->engine, &call, error));
+    atomic_store(&nccl->connecting, false);
+    struct probe_outcome own = {meter_find_proxy_thread(&nccl->meter, &nccl->proxy_thread),
+                                gpu->limits_kernel_time};
+    struct probe_outcome outcomes[THORRING_MAX_RANKS];
+    TRY(control_exchange(context->control, &own, 0, outcomes, sizeof own, error));
+    choose_slices(nccl, outcomes);
     return THORRING_OK;
 }
 
@@ -324,7 +196,7 @@ thorring_status nccl_open(struct engine_context *context, struct engine **engine
                           struct error *error)
 {
     static const struct engine_ops ops = {.accept = accept_call,
-                                          .run = run,
+                                          .run = nccl_run,
                                           .halt = halt,
                                           .close = close_nccl,
                                           .sent_bytes = sent_bytes,
@@ -334,14 +206,20 @@ thorring_status nccl_open(struct engine_context *context, struct engine **engine
         return FAIL_MEMORY(error);
     nccl->engine.ops = &ops;
     nccl->context = context;
-    *engine = &nccl->engine;
-    TRY(nccl_prepare_environment(context, error));
-    TRY(check_everywhere(nccl, error));
-    TRY(nccl_check_routes(context, error));
+    nccl->slice_bytes = WHOLE_CALL_BYTES;
     meter_open(&nccl->meter, context);
-    atomic_store(&nccl->meter.admits, true);
+    *engine = &nccl->engine;
+    context->info.nccl_variables = nccl->environment.variables;
+    context->info.nccl_topology = nccl->environment.topology;
+    if (nccl_load(&nccl->api, error) != THORRING_OK)
+        return cannot_start(nccl, error);
+    hooks_install((const void *)nccl->api.get_version);
+    TRY(nccl_prepare_environment(context, &nccl->environment, error));
+    if (try_alone(nccl, error) != THORRING_OK)
+        return cannot_start(nccl, error);
+    TRY(compare_versions(nccl, error));
+    atomic_store(&nccl->connecting, true);
     control_observe(context->control, observe, nccl);
     TRY(connect_all(nccl, error));
-    nccl->is_set_up = true;
     return probe(nccl, error);
 }
