@@ -146,7 +146,7 @@ static thorring_status measure_memory(struct bench *bench, enum gpu_memory kind,
 
 static thorring_status measure(struct bench *bench, struct error *error)
 {
-    TRY(gpu_open(&bench->gpu, error));
+    TRY(gpu_open(&bench->gpu, 60 * SECOND, error));
     printf(
         "On the %s. A reduction's target is %.0f%% of a copy kernel's bandwidth, and the codec's "
         "is the %.1f GB/s that four 25 Gbit/s lanes need.\n\n"
