@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from study.markup import seconds
 from study.model import OK
+from study.sections import abort_time, verdict_remark
 
 from .outcome import Result
 
@@ -54,8 +55,8 @@ def performance(results: list[Result]) -> list[str]:
         [
             f"`{drill['engine']}`",
             f"`{drill['fault']}`{'' if drill['watchdog'] else ', watchdog held off'}",
-            seconds(drill["detect_s"]),
-            "hung" if drill["abort_hung"] else seconds(drill["abort_s"]),
+            seconds(drill["detect_s"]) + verdict_remark(drill),
+            abort_time(drill),
             drill["outcome"],
         ]
         for result in results

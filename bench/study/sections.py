@@ -104,6 +104,20 @@ def selftest(part: Part, _folder: Path) -> Markup:
     return table(["", *dtypes], [[way, *map(row.get, dtypes)] for way, row in grid.items()])
 
 
+def abort_time(row: Report) -> str:
+    if row["abort_hung"]:
+        return "hung"
+    forced = ", once NCCL's sockets were shut down" if row.get("abort_forced") else ""
+    return seconds(row["abort_s"]) + forced
+
+
+def verdict_remark(row: Report) -> str:
+    """Of the row in which NCCL is left to itself."""
+    if "nccl_noticed" not in row:
+        return ""
+    return f"; NCCL reported {'an' if row['nccl_noticed'] else 'no'} error before that"
+
+
 def drill(part: Part, _folder: Path) -> Markup:
     headings = ["engine", "fault", "expected", "given", "detected in", "limit", "abort", ""]
     rows = [
@@ -112,9 +126,9 @@ def drill(part: Part, _folder: Path) -> Markup:
             f"{row['fault']} {row['victim']}{'' if row['watchdog'] else ', watchdog held off'}",
             row["expected"],
             row["given"],
-            seconds(row["detect_s"]),
+            seconds(row["detect_s"]) + verdict_remark(row),
             seconds(row["limit_s"]),
-            tag("hung", "bad") if row["abort_hung"] else seconds(row["abort_s"]),
+            abort_time(row),
             tag(row["outcome"], "good" if row["ok"] else "bad"),
         ]
         for row in part.rows("drills")

@@ -173,6 +173,8 @@ def test_a_gpus_rows_have_the_times_of_right_results(thor):
     wrong.add_problem(1, "wrong elements: 1")
     drill = Result("drill", "A drill", report=thor.drill(*flags, "--fault=1:abort@1").report)
     drill.report["drills"][0] |= {"detect_s": 0.004, "abort_s": 0.6}
+    alone = drill.report["drills"][0] | {"nccl_noticed": False, "abort_forced": True}
+    drill.report["drills"].append(alone)
     skipped = Result("python", "No tests", report={"tests": {"a": "SKIPPED"}})
     skipped.add_problem(4, "1 skipped")
     text = rows.render([step, wrong, drill, skipped], "NVIDIA H100", "abc", simulated=False)
@@ -180,6 +182,7 @@ def test_a_gpus_rows_have_the_times_of_right_results(thor):
     assert "| No tests | **Left out**: 1 skipped | a GPU |" in text
     assert "| A step | 4.25 s | 5.27 |" in text
     assert "| `ring` | `abort` | 4 ms | 600 ms |" in text
+    assert "4 ms; NCCL reported no error before that | 600 ms, once NCCL's sockets were" in text
     assert text.count("A bad step") == text.count("| A bad step | **Wrong**: wrong elements") == 1
 
 
