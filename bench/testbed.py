@@ -97,12 +97,24 @@ class Testbed:
             address = f"10.78.{subnet}.{number}/30"
             self.shell(host, f"ip address add {address} dev {name}; ip link set {name} up")
 
-    def cable_ring(self) -> None:
-        """For a testbed with no lanes: `out` on each host leads to `in` on the next."""
-        for host in range(len(self.names)):
-            self.cable((host, (host + 1) % len(self.names)), ("out", "in"), host)
-        self.lanes = ["out", "in"]
+    def cable_ring(self, cables: int = 1) -> None:
+        """For a testbed with no lanes: `out`, `out2`, ... on each host lead to `in`, `in2`, ... on
+        the next."""
+        hosts = len(self.names)
+        self.lanes = []
+        for cable in range(cables):
+            suffix = str(cable + 1) if cable else ""
+            names = (f"out{suffix}", f"in{suffix}")
+            self.lanes += names
+            for host in range(hosts):
+                self.cable((host, (host + 1) % hosts), names, cable * hosts + host)
         self.await_links()
+
+    def route_ring(self) -> None:
+        """Lets every host of a ring reach every cable, by way of the next host."""
+        for host in range(len(self.names)):
+            settings = "net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=2"
+            self.shell(host, f"sysctl -w {settings}; ip route add 10.78.0.0/16 via 10.78.{host}.2")
 
     def cable_mesh(self) -> None:
         """For a testbed with no lanes: lane k leads to the host k + 1 places on."""
@@ -121,11 +133,13 @@ class Testbed:
     def remote_shell(self) -> Path:
         """A stand-in for ssh that enters a host directly, for use from the laptop."""
         cases = "".join(
-            f"{name}) holder={self.holders[host].pid};; " for host, name in enumerate(self.names)
+            f"{name}) holder={self.holders[host].pid} address={self.management_address(host)};; "
+            for host, name in enumerate(self.names)
         )
         path = self.folder / "enter"
         path.write_text(
             f"#!/bin/sh\ncase $1 in {cases}*) exit 255;; esac\nshift\n"
+            f'export SSH_CONNECTION="{self.management_address(LAPTOP)} 1024 $address 22"\n'
             'exec nsenter --target="$holder" -n -m -u sh -c "$*"\n'
         )
         path.chmod(0o755)

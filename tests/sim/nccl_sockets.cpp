@@ -11,6 +11,7 @@
 #include <sstream>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <utility>
 
 namespace
 {
@@ -118,13 +119,13 @@ void serve_root(int listener)
 struct Chunk {
     static constexpr size_t HEADER_BYTES = 4;
 
-    int fd;
+    int &fd;
     bool sends;
     std::vector<char> bytes;
     size_t done = 0;
     bool failed = false;
 
-    Chunk(int socket, bool sending, size_t body_bytes)
+    Chunk(int &socket, bool sending, size_t body_bytes)
         : fd(socket), sends(sending), bytes(HEADER_BYTES + (body_bytes + 15) / 16 * 16)
     {
     }
@@ -159,19 +160,22 @@ void advance(ncclComm *comm, Chunk &chunk)
     chunk.done += std::max<ssize_t>(moved, 0);
 }
 
-/* Once its header has passed, a chunk belongs to a socket thread, which looks at no flag. */
+/* Once its header has passed, a chunk belongs to a socket thread, which looks at no flag. An abort
+ * closes the other sockets meanwhile. */
 bool transfer(ncclComm *comm, std::vector<Chunk> &chunks, bool has_socket_threads)
 {
     for (std::vector<pollfd> fds(chunks.size());;) {
         const bool stops = comm->aborted || comm->proxy_error != ncclSuccess;
         bool any_under_way = false;
         for (size_t i = 0; i < chunks.size(); i++) {
-            const Chunk &chunk = chunks[i];
+            Chunk &chunk = chunks[i];
             const bool goes_on =
                 chunk.done < chunk.bytes.size() && !chunk.failed &&
                 (!stops || (has_socket_threads && chunk.done >= Chunk::HEADER_BYTES));
             fds[i] = {goes_on ? chunk.fd : -1, static_cast<short>(chunk.sends ? POLLOUT : POLLIN)};
             any_under_way |= goes_on;
+            if (comm->aborted && has_socket_threads && !goes_on && chunk.fd >= 0)
+                close(std::exchange(chunk.fd, -1));
         }
         if (!any_under_way)
             return !stops;

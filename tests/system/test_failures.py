@@ -84,7 +84,6 @@ def test_the_drill(gpu):
     flags = [
         "--size=2MB",
         "--timeout=1s",
-        "--abort-timeout=2s",
         "--victims=0",
         "--engine=ring,nccl",
     ]
@@ -92,24 +91,13 @@ def test_the_drill(gpu):
     expected = [(name, fault, VERDICTS[fault]) for name in ["ring", "nccl"] for fault in VERDICTS]
     assert [(row["engine"], row["fault"], row["given"]) for row in rows[:-1]] == expected
     for row in rows:
-        assert row["rebuilt"] or row["abort_hung"]
+        assert row["rebuilt"]
         assert (row["culprit"], row["link"]) == (
             (None, [0, 1]) if row["fault"] == "cut" else (0, None)
         )
         assert row["fault"] in ("abort", "kill") or row["detect_s"] > 0.8
     assert (rows[-1]["watchdog"], rows[-1]["nccl_noticed"]) == (False, False)
     assert rows[-1]["detect_s"] > 2.5
-
-
-def test_the_drill_goes_on_after_an_abort_that_hangs_and_leaves_nothing(thor):
-    flags = ["--size=2MB", "--timeout=1s", "--abort-timeout=500ms", "--engine=nccl-tuned"]
-    job = thor.spawn("drill", "--json=-", *flags, "--fault=3:stop@1", "--fault=1:kill@1.3")
-    ranks = await_ranks(5, job.pid)
-    outcome = job.finish()
-    rows = outcome.right_rows()
-    assert [(row["abort_hung"], row["rebuilt"]) for row in rows] == [(True, None), (False, True)]
-    assert "hung" in outcome.err
-    assert not any(map(command_line, ranks.values()))
 
 
 def test_a_drill_fails_on_a_wrong_row(thor):

@@ -1,8 +1,11 @@
 """The CUDA device and the NCCL engine, on a simulated GPU and on a real one where there is one."""
 
+import collections
+import json
+
 import pytest
 
-from jobs import BUILD, Program, built, simulated
+from jobs import BUILD, ROOT, Program, built, simulated
 
 SMALL = ["--size=600004", "--steps=1", "--segment-size=16KiB"]
 
@@ -94,6 +97,42 @@ def test_a_failing_cuda_call_is_reported_by_every_rank(call, rendezvous):
     for outcome in [job.finish() for job in jobs]:
         assert outcome.status in (3, 4), outcome.err
         assert "rank 1" in outcome.err and cause in outcome.err
+
+
+@pytest.mark.parametrize(("path", "copies_a_segment"), [("coherent", 0), ("staged", 2)])
+def test_the_cuda_calls_of_a_step_are_bounded(thor, tmp_path, path, copies_a_segment):
+    def calls_with(steps):
+        counts = tmp_path / str(steps)
+        flags = ["-n2", "--size=1MiB", "--segment-size=64KiB", "--engine=ring", "--path", path]
+        assert thor.given(SIM_CUDA_CALLS=counts).run(*flags, "--steps", steps).results
+        totals = collections.Counter()
+        for _, function, count in map(str.split, counts.read_text().splitlines()):
+            totals[function] += int(count)
+        return totals
+
+    step = calls_with(2) - calls_with(1)
+    segments = 2 * 16
+    assert 0 < step["cudaLaunchKernel"] <= segments
+    assert step["cudaMemcpyAsync"] <= copies_a_segment * segments
+    assert step["cudaMalloc"] + step["cudaMallocHost"] + step["cudaHostRegister"] == 0
+
+
+def test_memory_that_is_short_on_a_thor_may_be_the_drivers(thor):
+    flags = ["--size=100TB", "--engine=ring"]
+    thor.run(*flags).assert_refused(4, "cannot fit", "vm.drop_caches=3")
+    outcome = simulated("discrete").run(*flags)
+    outcome.assert_refused(4, "cannot fit")
+    assert "drop_caches" not in outcome.err
+
+
+def test_the_script_that_runs_on_the_simulators(tmp_path):
+    built("tests/libsimnccl.so")
+    script = Program("env").spawn(
+        "-C", tmp_path, ROOT / "tests/simulate", "run", "-n2", "--example", "--json=report"
+    )
+    assert script.finish().status == 0
+    results = json.loads((tmp_path / "report").read_text())["results"]
+    assert [result["ranks"][0]["gpu"] for result in results] == ["simulated Thor"] * 3
 
 
 def test_a_host_that_lost_its_gpu_is_no_quiet_cpu_run(thor, rendezvous):

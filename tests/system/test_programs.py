@@ -73,7 +73,7 @@ def test_failures_in_the_library(build):
 @SLOW_IF_SANITISED
 def test_failures_in_the_library_on_nccl(build):
     left_out = "fails_and_rebuilds*" if build.name == "build-tsan" else ""
-    passes(simulated("thor", build, "failures"), "nccl", left_out)
+    passes(simulated("thor", build, "failures").given(SIM_NCCL_ABORT_MS=0), "nccl", left_out)
 
 
 @EVERY_BUILD
@@ -109,6 +109,22 @@ def test_streams_in_simulation(build, pose, engine):
         passes(simulated(pose, build, "streams-sim").given(SIM_CUDA_SEED=seed), engine)
 
 
+@SLOW_IF_SANITISED
+@pytest.mark.parametrize(("pose", "engine"), [("discrete", "ring"), ("thor", "nccl")])
+def test_a_stuck_stream_in_simulation(build, pose, engine):
+    passes(simulated(pose, build, "stuck-sim"), engine)
+
+
+@in_builds("test", "asan")
+def test_a_forced_abort_spares_other_connections_in_simulation(build):
+    passes(simulated("thor", build, "bystanders-sim"))
+
+
+@pytest.mark.gpu
+def test_a_forced_abort_spares_other_connections_on_a_gpu():
+    passes(Program(built("tests/bystanders-gpu")))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["arithmetic", "codec"])
 def test_kernels_on_a_gpu(name):
@@ -117,8 +133,9 @@ def test_kernels_on_a_gpu(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["ring", "nccl"])
-def test_streams_on_a_gpu(engine):
-    passes(Program(built("tests/streams-gpu")), engine)
+@pytest.mark.parametrize("name", ["streams", "stuck"])
+def test_streams_on_a_gpu(name, engine):
+    passes(Program(built(f"tests/{name}-gpu")), engine)
 
 
 @EVERY_BUILD

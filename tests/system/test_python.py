@@ -265,3 +265,17 @@ def test_the_guides_first_example_under_torchrun(installed, tmp_path):
     outcome = Program(TORCHRUN, installed).spawn(*flags, tmp_path / "sum.py").finish()
     assert outcome.status == 0, outcome.err
     assert outcome.out.count("[3.0, 3.0, 3.0]") == 2
+
+
+def test_an_exit_that_waits_for_a_stuck_gpu_has_a_deadline(installed):
+    """libc's pause() stands for an exit handler of CUDA's that never returns."""
+    script = """if True:
+        import ctypes
+        from thorring import _errors, _exit, _native
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.pause, None, None)
+        _exit.EXIT_LIMIT_S = 2
+        print(_errors.last_error(_native.BUFFERS_IN_USE).buffers_in_use)
+    """
+    outcome = Program(python(), installed).spawn("-c", script).finish(timeout=60)
+    assert (outcome.status, outcome.out) == (-signal.SIGALRM, "True\n"), outcome.err

@@ -2,7 +2,13 @@
 #include "ranks.h"
 
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#ifdef SIMULATED
+#include "sim/inspection.h"
+#endif
 
 #define EXPECT_CUDA(call) EXPECT((call) == cudaSuccess)
 
@@ -56,7 +62,6 @@ static void tear_down(struct bench *bench)
         free(bench->memory[PAGEABLE][i]);
     }
 #ifdef SIMULATED
-    size_t sim_cuda_live_objects(void);
     EXPECT(sim_cuda_live_objects() == 0);
 #endif
 }
@@ -135,12 +140,58 @@ static void overlaps_calls_with_later_work_on_the_stream(void **state)
     ranks_run(ranks_config(WORLD), overlap_calls);
 }
 
+#ifdef SIMULATED
+static void *use_without_a_device(void *argument)
+{
+    struct bench *bench = argument;
+    char *memory;
+    thorring_comm *smaller;
+    EXPECT_OK(thorring_alloc(bench->comm, BYTES, (void **)&memory));
+    EXPECT_OK(
+        thorring_all_reduce(memory, memory, COUNT, THORRING_I32, THORRING_SUM, bench->comm, NULL));
+    EXPECT_OK(thorring_barrier(bench->comm));
+    if (bench->rank == 0) {
+        usleep(100000);
+        thorring_comm_abort(bench->comm, NULL);
+    }
+    EXPECT(thorring_barrier(bench->comm) == THORRING_ABORTED);
+    if (thorring_comm_shrink(bench->comm, &smaller) == THORRING_OK) {
+        EXPECT_OK(thorring_free(smaller, memory));
+        EXPECT_OK(thorring_comm_destroy(smaller));
+    }
+    EXPECT_OK(thorring_comm_destroy(bench->comm));
+    return NULL;
+}
+
+static void work_on_the_second_gpu(thorring_config *config)
+{
+    pthread_t thread;
+    setenv("SIM_CUDA_DEVICES", "2", 1);
+    EXPECT_CUDA(cudaSetDevice(1));
+    config->device = THORRING_DEVICE_CUDA;
+    config->engine = engine;
+    struct bench bench = {rank_join(config), config->rank};
+    EXPECT(pthread_create(&thread, NULL, use_without_a_device, &bench) == 0);
+    pthread_join(thread, NULL);
+    EXPECT(sim_cuda_has_context(1) && !sim_cuda_has_context(0));
+}
+
+static void makes_no_context_on_the_first_gpu(void **state)
+{
+    (void)state;
+    ranks_run(ranks_config(WORLD), work_on_the_second_gpu);
+}
+#endif
+
 int main(int argc, char **argv)
 {
     engine = argc > 1 && strcmp(argv[1], "nccl") == 0 ? THORRING_ENGINE_NCCL : THORRING_ENGINE_RING;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(waits_for_the_stream_on_every_kind_of_memory),
         cmocka_unit_test(overlaps_calls_with_later_work_on_the_stream),
+#ifdef SIMULATED
+        cmocka_unit_test(makes_no_context_on_the_first_gpu),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

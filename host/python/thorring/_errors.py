@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from . import _native
+from . import _exit, _native
 from ._native import library
 
 
@@ -32,7 +32,7 @@ class Verdict:
 class Error(RuntimeError):
     """The library could not do what was asked. `status` is its name for the cause.
 
-    With `buffers_in_use` the GPU did not stop: end the process with os._exit.
+    With `buffers_in_use`, work on the GPU did not stop in time and may still use the tensors.
     """
 
     def __init__(self, message: str, status: str) -> None:
@@ -71,6 +71,8 @@ def _rank_state(raw: _native.RankState) -> RankState:
 def last_error(status: int) -> Exception:
     """For the thread whose call has just given `status`: the library keeps a verdict for each."""
     raw = library.thorring_last_verdict().contents
+    if status == _native.BUFFERS_IN_USE:
+        _exit.gpu_may_be_stuck.set()
     kind, message = _native.NAMES["failure"][raw.kind], _native.text(raw.message)
     if kind == "none":
         if status == _native.INVALID_ARGUMENT:
