@@ -3,6 +3,8 @@
 #include "context.cuh"
 #include "launch.cuh"
 
+#include <atomic>
+
 namespace
 {
 
@@ -137,9 +139,37 @@ thorring_status seen_by_gpu(lesson &work, error *failure)
     return THORRING_OK;
 }
 
+std::atomic<uint64_t> waiting_since_ns;
+
+/* While one of these lives, the thread may be blocked on the GPU. They nest. */
+class Waiting
+{
+  public:
+    Waiting() : outer_since_ns(waiting_since_ns.exchange(now_ns()))
+    {
+    }
+    Waiting(const Waiting &) = delete;
+    ~Waiting()
+    {
+        waiting_since_ns = outer_since_ns ? now_ns() : 0;
+    }
+
+  private:
+    uint64_t outer_since_ns;
+};
+
+template <typename Arguments>
+thorring_status run_kernel(void (*kernel)(Arguments), uint64_t items, Arguments job, error *failure)
+{
+    const Waiting waiting;
+    TRY(CUDA(launch, kernel, items, job, nullptr));
+    return CUDA(cudaStreamSynchronize, nullptr);
+}
+
 /* Adds to `total` what a kernel counts. After an error the counter is left: errors stick. */
 template <typename Launch> thorring_status tally(uint64_t *total, error *failure, Launch start)
 {
+    const Waiting waiting;
     void *counter;
     unsigned long long found = 0;
     TRY(CUDA(cudaMalloc, &counter, sizeof found));
@@ -153,11 +183,16 @@ template <typename Launch> thorring_status tally(uint64_t *total, error *failure
 thorring_status change_parameters(void (*kernel)(lesson), lesson job, error *failure)
 {
     TRY(seen_by_gpu(job, failure));
-    TRY(CUDA(launch, kernel, job.count, job, nullptr));
-    return CUDA(cudaStreamSynchronize, nullptr);
+    return run_kernel(kernel, job.count, job, failure);
 }
 
 } // namespace
+
+uint64_t workload_waited_ns(void)
+{
+    const uint64_t since_ns = waiting_since_ns;
+    return since_ns ? now_ns() - since_ns : 0;
+}
 
 void workload_choose_gpu(int rank)
 {
@@ -169,6 +204,7 @@ void workload_choose_gpu(int rank)
 /* A copy from pageable memory may still be under way when cudaMemcpy returns. */
 thorring_status workload_copy(void *to, const void *from, uint64_t bytes, error *failure)
 {
+    const Waiting waiting;
     TRY(CUDA(cudaMemcpy, to, from, bytes, cudaMemcpyDefault));
     return CUDA(cudaStreamSynchronize, nullptr);
 }
@@ -177,8 +213,7 @@ thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t byt
 {
     const Copy job = {static_cast<uint4 *>(to), static_cast<const uint4 *>(from),
                       bytes / PACK_BYTES};
-    TRY(CUDA(launch, copy_packs_kernel, job.packs, job, nullptr));
-    return CUDA(cudaStreamSynchronize, nullptr);
+    return run_kernel(copy_packs_kernel, job.packs, job, failure);
 }
 
 thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
@@ -186,9 +221,8 @@ thorring_status workload_generate(void *values, uint64_t count, thorring_dtype d
 {
     Generation job = {nullptr, count, dtype, rank};
     TRY(seen_by_gpu(values, &job.values, failure));
-    TRY(CUDA(launch, generate_kernel, divide_up(count * thorring_dtype_bytes(dtype), PACK_BYTES),
-             job, nullptr));
-    return CUDA(cudaStreamSynchronize, nullptr);
+    return run_kernel(generate_kernel, divide_up(count * thorring_dtype_bytes(dtype), PACK_BYTES),
+                      job, failure);
 }
 
 thorring_status workload_check(const void *values, uint64_t first, uint64_t count,

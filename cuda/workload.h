@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+/* For a watchdog on another thread: how long one of these calls has been waiting for the GPU, or 0.
+ */
+uint64_t workload_waited_ns(void);
 /* Takes GPU `rank` modulo their number. Whatever is wrong is left for the library to explain. */
 void workload_choose_gpu(int rank);
 /* Either address may be host or device memory. */

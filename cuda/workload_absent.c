@@ -4,6 +4,11 @@
 
 #define NO_CUDA FAIL(error, THORRING_UNAVAILABLE, "this thorring was built without CUDA")
 
+uint64_t workload_waited_ns(void)
+{
+    return 0;
+}
+
 void workload_choose_gpu(int rank)
 {
     (void)rank;

@@ -124,7 +124,8 @@ thorring_status settings_read(const thorring_config *given, struct settings *set
         .segment_bytes = config.segment_bytes ? config.segment_bytes : MIB,
         .link_rate_bps = config.link_rate_bps,
         .timeout_ns = duration_ns(config.timeout_ms, 10 * SECOND),
-        .arrival_timeout_ns = duration_ns(config.arrival_timeout_ms, 600 * SECOND),
+        .arrival_timeout_ns =
+            duration_ns(config.arrival_timeout_ms, DEFAULT_ARRIVAL_TIMEOUT_MS * MS),
         .abort_timeout_ns = duration_ns(config.abort_timeout_ms, 5 * SECOND),
         .join_timeout_ns = duration_ns(config.join_timeout_ms, 60 * SECOND),
         .nccl = {config.nccl_buffer_bytes, config.nccl_threads, config.nccl_sockets,

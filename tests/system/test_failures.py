@@ -183,6 +183,12 @@ def test_a_gpu_that_stops_is_a_stall(thor, rendezvous, name, flaw):
         assert gist(job.finish().failure) == ("stalled", [1], None)
 
 
+def test_a_job_whose_every_gpu_stops_between_calls_ends(thor):
+    waits = ["--timeout=200ms", "--arrival-timeout=500ms", "--abort-timeout=200ms"]
+    outcome = thor.given(SIM_CUDA_STUCK=0).run("-n2", "--size=1MB", "--engine=ring", *waits)
+    outcome.assert_refused(3, "its GPU has not finished a kernel or a copy after 1.5 s")
+
+
 @pytest.mark.parametrize(
     ("how", "kind"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "unresponsive")]
 )

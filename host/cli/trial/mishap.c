@@ -4,6 +4,7 @@
 #include "cli/console.h"
 #include "cli/report/failure.h"
 #include "core/thread.h"
+#include "workload.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -49,15 +50,25 @@ json_t *mishap_conclude(struct mishap *mishap, thorring_comm *comm, struct error
     return failure;
 }
 
-/* A thread that is stuck inside a driver or inside NCCL never comes back to see the verdict. */
+/* A thread that is stuck inside a driver or inside NCCL never comes back to see the verdict. And
+ * if every rank is stuck on its GPU between two calls, nobody is left to reach one. */
 static void *guard(void *argument)
 {
     struct mishap *mishap = argument;
     const thorring_config *config = mishap->config;
     uint64_t patience_ms = 2 * min_u64(config->abort_timeout_ms, UINT32_MAX) +
                            3 * min_u64(config->timeout_ms, UINT32_MAX);
+    const uint64_t gpu_patience_ms =
+        patience_ms + (config->arrival_timeout_ms ? min_u64(config->arrival_timeout_ms, UINT32_MAX)
+                                                  : DEFAULT_ARRIVAL_TIMEOUT_MS);
     struct pollfd over = {.fd = mishap->over_bell, .events = POLLIN};
     for (; !over.revents; poll_for(&over, 1, 250 * MS)) {
+        if (workload_waited_ns() > gpu_patience_ms * MS) {
+            console_say("thorring: rank %d ends, because its GPU has not finished a kernel or a "
+                        "copy after %g s. Look in dmesg for GPU errors.",
+                        config->rank, to_seconds(gpu_patience_ms * MS));
+            _exit(EXIT_FAILED);
+        }
         pthread_mutex_lock(&mishap->lock);
         if (mishap->verdict_ns && now_ns() - mishap->verdict_ns > patience_ms * MS) {
             console_say(
