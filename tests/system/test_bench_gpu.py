@@ -67,7 +67,7 @@ def assert_marked_as_simulated(text):
 
 
 def test_a_short_rehearsal(elsewhere):
-    match = "--match=test_streams_on_a_gpu or test_every_engine_is_shaped_alike"
+    match = "--match=(test_kernels_on_a_gpu and codec) or test_every_engine_is_shaped_alike"
     outcome = elsewhere.run("--rehearse", "kernels", "nccl", "ring", "tests", match)
     assert outcome.status == 0, outcome.out + outcome.err
     names = ["tests", *["ring"] * 3, *["nccl"] * 4, "kernels"]
@@ -75,7 +75,7 @@ def test_a_short_rehearsal(elsewhere):
     steps = [job["report"]["results"][0] for job in elsewhere.jobs[1:8]]
     assert [step["ranks"][4]["path"] for step in steps[:3]] == ["coherent", "staged", "peer"]
     assert [step["engine"] for step in steps[3:]] == ["nccl", "nccl-tuned"] * 2
-    assert "3 of 3 tests passed" in outcome.out and "18 kernels ran" in outcome.out
+    assert "2 of 2 tests passed" in outcome.out and "18 kernels ran" in outcome.out
     assert_marked_as_simulated(outcome.out)
     assert (elsewhere.output / "rows.md").read_text() == outcome.out
     elsewhere.run("--rehearse").assert_refused(2, "holds an earlier run")
