@@ -4,6 +4,7 @@
 #include "core/thread.h"
 #include "gpu.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -13,8 +14,8 @@
  */
 enum { STREAM_INBOUND = 0, STREAM_OUTBOUND = 2, STREAM_WHOLE_CALL, STREAMS };
 
-/* The runtime cannot give a thread back "no device": cudaSetDevice(0) would make a context on GPU
- * 0. The driver's stack of contexts can. */
+/* We borrow a caller's thread through the driver's stack of contexts. Restoring its device with
+ * cudaSetDevice would make a context on GPU 0 for a thread that had none. */
 struct DriverContext {
     CUcontext handle;
     CUresult (*push)(CUcontext);
@@ -25,6 +26,7 @@ struct Context {
     gpu base;
     DriverContext driver;
     uint64_t patience_ns;
+    std::atomic<bool> release_timed_out;
     int ordinal;
     int peer_ordinal;
     bool reaches_pageable;

@@ -111,15 +111,23 @@ thorring_status poll_all(gpu *self, error *failure)
 /* A GPU that reports an error has lost its context, and runs nothing more. */
 bool await_idle(gpu *self, uint64_t timeout_ns)
 {
+    Context &context = context_of(self);
     error ignored;
-    return call_within(context_of(self), timeout_ns, "cudaDeviceSynchronize", nullptr, &ignored,
-                       [](void **) { return cudaDeviceSynchronize(); }) != THORRING_TIMEOUT;
+    const thorring_status status =
+        call_within(context, timeout_ns, "cudaDeviceSynchronize", nullptr, &ignored,
+                    [](void **) { return cudaDeviceSynchronize(); });
+    const bool is_idle = status == THORRING_OK || status == THORRING_CUDA_ERROR;
+    if (is_idle)
+        context.release_timed_out = false;
+    return is_idle;
 }
 
 /* The first error ends it: they stick, so the remaining calls would fail too. */
-void close_gpu(gpu *self)
+bool close_gpu(gpu *self)
 {
     Context &context = context_of(self);
+    if (context.release_timed_out)
+        return false;
     error ignored;
     error *failure = &ignored;
     on_device(context, failure, [&] {
@@ -132,6 +140,7 @@ void close_gpu(gpu *self)
         return THORRING_OK;
     });
     free(&context);
+    return true;
 }
 
 template <typename Function>
@@ -172,12 +181,16 @@ thorring_status describe(Context &context, error *failure)
     TRY(CUDA(cudaDeviceGetAttribute, &has_time_limit, cudaDevAttrKernelExecTimeout,
              context.ordinal));
     self.limits_kernel_time = has_time_limit;
-    if (CUDA_WITHIN(context, nullptr, load_reductions, ) != THORRING_OK ||
-        CUDA_WITHIN(context, nullptr, load_codecs, ) != THORRING_OK)
+    const thorring_status status = call_within(context, context.patience_ns, "loading our kernels",
+                                               nullptr, failure, [](void **) {
+                                                   TRY(load_reductions());
+                                                   return load_codecs();
+                                               });
+    if (status != THORRING_OK && status != THORRING_TIMEOUT)
         return FAIL(failure, THORRING_CUDA_ERROR,
                     "our kernels cannot be loaded on the %s (compute capability %d.%d): %s",
                     self.name, properties.major, properties.minor, failure->message);
-    return THORRING_OK;
+    return status;
 }
 
 /* High priority keeps a reduction from queueing behind the backward pass that it overlaps. */

@@ -19,7 +19,8 @@ struct gpu_handle {
 
 struct gpu;
 struct gpu_ops {
-    void (*close)(struct gpu *gpu);
+    /* False if some memory was not released in time. */
+    bool (*close)(struct gpu *gpu);
     /* Between these two, other code that calls CUDA on this thread uses our GPU. Afterwards the
      * thread has its own context again, or none. The library's own threads never pop. */
     thorring_status (*push_context)(struct gpu *gpu, struct error *error);
@@ -36,7 +37,7 @@ struct gpu_ops {
     thorring_status (*free_bytes)(struct gpu *gpu, uint64_t *bytes, struct error *error);
     thorring_status (*allocate)(struct gpu *gpu, enum gpu_memory kind, uint64_t bytes,
                                 struct buffer *buffer, struct error *error);
-    /* Accepts an empty buffer. */
+    /* Accepts an empty buffer. After one timeout it fails at once, until the GPU has been idle. */
     thorring_status (*release)(struct gpu *gpu, enum gpu_memory kind, uint64_t bytes,
                                struct buffer buffer, struct error *error);
     /* Device memory shared between processes. A GPU imports from one peer. */

@@ -70,11 +70,9 @@ thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *mad
     return status;
 }
 
-thorring_status release(gpu *self, gpu_memory kind, uint64_t bytes, buffer memory, error *failure)
+static thorring_status release_now(Context &context, gpu_memory kind, uint64_t bytes, buffer memory,
+                                   error *failure)
 {
-    Context &context = context_of(self);
-    if (!memory.host && !memory.device)
-        return THORRING_OK;
     if (kind == GPU_MEMORY_DEVICE)
         return CUDA_WITHIN(context, nullptr, cudaFree, memory.device);
     if (kind == GPU_MEMORY_PINNED)
@@ -83,6 +81,18 @@ thorring_status release(gpu *self, gpu_memory kind, uint64_t bytes, buffer memor
     TRY(CUDA_WITHIN(context, nullptr, cudaHostUnregister, memory.host));
     pages_unmap(memory.host, bytes);
     return THORRING_OK;
+}
+
+thorring_status release(gpu *self, gpu_memory kind, uint64_t bytes, buffer memory, error *failure)
+{
+    Context &context = context_of(self);
+    if (!memory.host && !memory.device)
+        return THORRING_OK;
+    if (context.release_timed_out)
+        return FAIL(failure, THORRING_TIMEOUT, "the GPU is still too busy to free memory");
+    const thorring_status status = release_now(context, kind, bytes, memory, failure);
+    context.release_timed_out = status == THORRING_TIMEOUT;
+    return status;
 }
 
 thorring_status export_memory(gpu *self, void *memory, gpu_handle *handle, error *failure)

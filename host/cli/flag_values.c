@@ -256,7 +256,7 @@ void flag_read(struct parser *parser, int key)
     case KEY_NCCL_WAIT: options->drill.nccl_wait_ms = read_ms(parser); break;
     case KEY_NCCL_THREADS: config->nccl_threads = (uint32_t)read_count(parser, 1, 16); break;
     case KEY_NCCL_SOCKETS: config->nccl_sockets = (uint32_t)read_count(parser, 1, 64); break;
-    case KEY_NCCL_CHANNELS: config->nccl_channels = (uint32_t)read_count(parser, 1, 64); break;
+    case KEY_NCCL_CHANNELS: config->nccl_channels = read_count(parser, 1, 64); break;
     case KEY_NCCL_BUFFER: config->nccl_buffer_bytes = read_bytes(parser); break;
     case KEY_SUDO: options->sudo = true; break;
     case KEY_DEVICE: config->device = read_name(parser, key, value, length); break;

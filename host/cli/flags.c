@@ -56,7 +56,7 @@ static const struct flag {
     {JOBS, .help = "The settings of the nccl-tuned engine:"},
     {JOBS, KEY_NCCL_THREADS, "nccl-threads", "N", "socket threads for each connection (1)"},
     {JOBS, KEY_NCCL_SOCKETS, "nccl-sockets", "N", "sockets for each of those threads (2)"},
-    {JOBS, KEY_NCCL_CHANNELS, "nccl-channels", "N", "channels (one for each lane)"},
+    {JOBS, KEY_NCCL_CHANNELS, "nccl-channels", "N", "channels (one for each lane, and at least 2)"},
     {JOBS, KEY_NCCL_BUFFER, "nccl-buffer", "SIZE", "each channel's buffer, a power of two (4MiB)"},
 
     {JOBS | DOCTOR, .help = "Measuring:"},

@@ -15,8 +15,8 @@ static thorring_status open_device(struct engine_context *context, struct error 
         return needs_gpu ? FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot run on the cpu device")
                          : THORRING_OK;
     thorring_status status = gpu_open(&context->gpu, settings->join_timeout_ns, error);
-    if (status == THORRING_OK)
-        return THORRING_OK;
+    if (status == THORRING_OK || status == THORRING_TIMEOUT)
+        return status;
     if (status != THORRING_UNAVAILABLE || machine_has_gpu(""))
         return FAIL(error, THORRING_UNAVAILABLE,
                     "this host has an NVIDIA GPU, but CUDA does not work: %s; check nvidia-smi, or "
@@ -169,7 +169,7 @@ static bool dismantle(thorring_comm *comm)
     lineage_close(&comm->lineage);
     allocator_close(comm, stopped);
     if (context->gpu && stopped)
-        context->gpu->ops->close(context->gpu);
+        stopped = context->gpu->ops->close(context->gpu);
     failure_close(&context->failure);
     free(context->roster);
     explicit_bzero(context->settings.key, sizeof context->settings.key);
@@ -179,14 +179,21 @@ static bool dismantle(thorring_comm *comm)
 
 thorring_status comm_await_idle(thorring_comm *comm, struct error *error)
 {
+    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
+    pthread_mutex_lock(&comm->allocations_lock);
+    if (atomic_load(&comm->abort_hung) &&
+        comm->engine->ops->halt(comm->engine, now_ns() + timeout_ns))
+        atomic_store(&comm->abort_hung, false);
+    pthread_mutex_unlock(&comm->allocations_lock);
     if (atomic_load(&comm->abort_hung))
         return FAIL(error, THORRING_BUFFERS_IN_USE,
-                    "the abort hung, so the GPU or NCCL may still use this communicator's memory");
+                    "the abort has not returned, so the GPU or NCCL may still use this "
+                    "communicator's memory");
     if (!engine_may_free(&comm->context))
         return FAIL(error, THORRING_BUFFERS_IN_USE,
                     "work on the GPU is still running after %g s, so its memory cannot be freed or "
                     "used again yet",
-                    to_seconds(comm->context.settings.abort_timeout_ns));
+                    to_seconds(timeout_ns));
     return THORRING_OK;
 }
 

@@ -36,9 +36,9 @@ struct thorring_comm {
     struct queue queue;
     struct lineage lineage;
     atomic_uint_fast64_t abort_ns;
-    atomic_bool abort_hung; /* the engine did not halt, and may use buffers at any time */
+    atomic_bool abort_hung; /* the engine has not halted yet, and may use buffers at any time */
     atomic_uint aborting;   /* threads inside thorring_comm_abort() */
-    pthread_mutex_t allocations_lock;
+    pthread_mutex_t allocations_lock; /* also held while halting again after a hung abort */
     struct allocation *allocations;
 };
 

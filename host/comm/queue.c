@@ -106,12 +106,12 @@ static void wind_down(thorring_comm *comm, struct error *error)
     if (drained)
         return;
     error->status = THORRING_BUFFERS_IN_USE;
-    text_append(error->message, sizeof error->message,
-                "\n  On rank %d %s after %g s, so the buffers are still in use.",
-                comm->context.info.rank,
-                halted ? "the work queued on the call's stream was still running"
-                       : "the abort hung: it had not returned",
-                to_seconds(timeout_ns));
+    text_append(
+        error->message, sizeof error->message,
+        "\n  On rank %d %s after %g s, so the buffers are still in use.", comm->context.info.rank,
+        halted || a_stream_is_busy(comm) ? "the work queued on the call's stream was still running"
+                                         : "the abort hung: it had not returned",
+        to_seconds(timeout_ns));
 }
 
 /* Needs the lock, and gives it up meanwhile. */

@@ -59,7 +59,7 @@ static thorring_status check_nccl_tuning(const thorring_config *config, struct e
                        "together, not %" PRIu64 " threads with %" PRIu64 " sockets each",
                        threads, sockets);
     if (config->nccl_channels > 64)
-        return INVALID("NCCL takes at most 64 channels, not %u", config->nccl_channels);
+        return INVALID("NCCL takes at most 64 channels, not %" PRIu64, config->nccl_channels);
     if (buffer && (buffer < 64 * KIB || buffer > 1024 * MIB || (buffer & (buffer - 1)) != 0))
         return INVALID("NCCL's buffer size must be a power of two from 64 KiB to 1 GiB, such as "
                        "4MiB, not %" PRIu64 " bytes",
@@ -129,7 +129,7 @@ thorring_status settings_read(const thorring_config *given, struct settings *set
         .abort_timeout_ns = duration_ns(config.abort_timeout_ms, 5 * SECOND),
         .join_timeout_ns = duration_ns(config.join_timeout_ms, 60 * SECOND),
         .nccl = {config.nccl_buffer_bytes, config.nccl_threads, config.nccl_sockets,
-                 config.nccl_channels},
+                 (unsigned)config.nccl_channels},
         .on_listening = config.on_listening,
         .on_verdict = config.on_verdict,
         .context = config.context,

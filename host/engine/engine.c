@@ -24,6 +24,9 @@ int lanes_find(const struct lanes *lanes, const char *name)
 thorring_status engine_give_way(struct engine_context *context, thorring_path path,
                                 struct error *error)
 {
+    /* A GPU that is busy for too long says nothing about the path. */
+    if (error->status == THORRING_TIMEOUT)
+        return THORRING_TIMEOUT;
     if (context->settings.path == path)
         return FAIL(error, THORRING_UNAVAILABLE, "the %s path is unavailable: %s",
                     thorring_path_name(path), error->message);

@@ -70,7 +70,7 @@ struct engine_ops {
     thorring_status (*accept)(struct engine *engine, const struct call *call, struct error *error);
     thorring_status (*run)(struct engine *engine, const struct call *call, struct error *error);
     /* After a failure: stops all use of callers' buffers. False if that was not done by the
-     * deadline, and then nothing may be freed. */
+     * deadline, and then nothing may be freed until a later call succeeds. */
     bool (*halt)(struct engine *engine, uint64_t deadline_ns);
     /* Accepts a half-built engine. False as for `halt`. */
     bool (*close)(struct engine *engine);

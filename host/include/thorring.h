@@ -143,11 +143,12 @@ typedef struct {
      */
     uint64_t link_rate_bps;
     thorring_compress compress;
-    /* For THORRING_ENGINE_NCCL_TUNED. A value given here wins over NCCL's own variable. */
+    /* For THORRING_ENGINE_NCCL_TUNED. A value given here wins over NCCL's own variable. NCCL reads
+     * them once in a process, so only its first communicator can set them. */
     uint64_t nccl_buffer_bytes; /* NCCL_BUFFSIZE; NCCL's default */
     uint32_t nccl_threads;      /* NCCL_SOCKET_NTHREADS, for each connection; 1 */
     uint32_t nccl_sockets;      /* NCCL_NSOCKS_PERTHREAD; 2 */
-    uint32_t nccl_channels;     /* NCCL_MIN_NCHANNELS and NCCL_MAX_NCHANNELS; one for each lane */
+    uint64_t nccl_channels; /* NCCL_MIN_NCHANNELS and NCCL_MAX_NCHANNELS; the lanes, at least 2 */
 } thorring_config;
 
 // clang-format off
@@ -171,7 +172,7 @@ typedef struct {
     int memory_sharers;        /* ranks, this one included, that draw on that memory */
     const char *notes;         /* choices and warnings worth showing to a person, one a line */
     int first_rank;            /* before any thorring_comm_shrink() */
-    const char *memory_advice; /* to add to a message that memory is short, or "" */
+    const char *memory_advice; /* "", or ". " and a sentence to end a message about memory */
     /* What gives any other NCCL program this communicator's settings: NAME=VALUE, one a line, and
      * the text of the file for NCCL_TOPO_FILE. Each is "" where there is none. */
     const char *nccl_variables;

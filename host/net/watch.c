@@ -38,7 +38,7 @@ bool socket_take_sample(int fd, struct socket_sample *sample)
                                .undelivered = undelivered > 0 || tcp.tcpi_state == STATE_CLOSED,
                                .unread = unread > 0,
                                .queueing = undelivered > 16384 && tcp.tcpi_snd_wnd > 32768 && waits,
-                               .is_welcome = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > 32768,
+                               .peer_has_room = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > 32768,
                                .sent_bytes = tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans,
                                .acked_bytes = tcp.tcpi_bytes_acked,
                                .received_bytes = tcp.tcpi_bytes_received};
@@ -86,7 +86,7 @@ uint64_t watch_add(struct watch *watch, struct socket_history *history,
         evidence->blocked_count < MAX_BLOCKED)
         evidence->blocked[evidence->blocked_count++] = flow_out(sample);
     watch->is_losing |=
-        sample->is_welcome && watch->now_ns - history->blocked_ns >= watch->timeout_ns / 2;
+        sample->peer_has_room && watch->now_ns - history->blocked_ns >= watch->timeout_ns / 2;
     if (has_lasted(watch, &history->starved_ns, !sample->unread && !received) && !sample->is_idle &&
         evidence->starved_count < MAX_STARVED)
         evidence->starved[evidence->starved_count++] = flow_in(sample);

@@ -14,9 +14,9 @@ struct socket_sample {
     uint16_t peer_port;
     bool undelivered;
     bool unread;
-    bool queueing;   /* more than a few packets wait, and not for the receiver */
-    bool is_welcome; /* what is undelivered is not waiting for room at the receiver */
-    bool is_idle;    /* nothing is expected on it, as only its engine can say */
+    bool queueing;      /* more than a few packets wait, and not for the receiver */
+    bool peer_has_room; /* so a lack of acknowledgements means lost packets */
+    bool is_idle;       /* nothing is expected on it, as only its engine can say */
     uint64_t sent_bytes;
     uint64_t acked_bytes;
     uint64_t received_bytes;

@@ -126,6 +126,7 @@ void reclaim(ncclComm *comm)
         for (const auto &collective : comm->launched)
             collective->finished = true;
         nccl_close_sockets(comm);
+        cudaDeviceSynchronize(); /* NCCL frees pinned memory here, which waits in the same way. */
         const std::lock_guard all(process().lock);
         process().comms.erase(comm);
     }

@@ -9,6 +9,7 @@
  *   Thor it uses only the first of them, unless a topology file describes a fast GPU link.
  * - An abort takes half a second. With socket threads it also waits for every chunk that is under
  *   way, until the chunk ends or its socket fails.
+ * - An abort or a destroy waits for all other work on the GPU.
  * - It looks up the name of a peer that closes a socket.
  *
  *   SIM_NCCL_FAIL      init fails as on a Jetson whose NVML is too old; connect, finalize and abort

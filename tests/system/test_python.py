@@ -271,15 +271,17 @@ def test_the_guides_first_example_under_torchrun(installed, tmp_path):
     assert outcome.out.count("[3.0, 3.0, 3.0]") == 2
 
 
-def test_an_exit_that_waits_for_a_stuck_gpu_has_a_deadline(installed):
-    """libc's pause() stands for an exit handler of CUDA's that never returns."""
-    script = """if True:
-        import ctypes
+@pytest.mark.parametrize(("busy_s", "status"), [(0, 0), (60, -signal.SIGALRM)])
+def test_the_exit_waits_for_a_gpu_under_a_deadline(installed, busy_s, status):
+    """A sleep stands for the GPU. The program's own slow exit handler is not cut short."""
+    script = f"""if True:
+        import atexit, time, torch
+        atexit.register(time.sleep, 1.5)
         from thorring import _errors, _exit, _native
-        libc = ctypes.CDLL(None)
-        libc.__cxa_atexit(libc.pause, None, None)
-        _exit.EXIT_LIMIT_S = 2
+        torch.cuda.synchronize = lambda device: time.sleep({busy_s})
+        _exit.EXIT_LIMIT_S = 1
+        _exit.watch(torch.device("cuda:0"))
         print(_errors.last_error(_native.BUFFERS_IN_USE).buffers_in_use)
     """
-    outcome = Program(python(), installed).spawn("-c", script).finish(timeout=60)
-    assert (outcome.status, outcome.out) == (-signal.SIGALRM, "True\n"), outcome.err
+    outcome = Program(python(), installed).spawn("-c", script).finish(timeout=30)
+    assert (outcome.status, outcome.out) == (status, "True\n"), outcome.err

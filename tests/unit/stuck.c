@@ -99,8 +99,8 @@ static void destroys_beside_a_stuck_stream_that_it_was_never_given(void **state)
 static void come_unstuck(thorring_config *config)
 {
     const struct rank rank = join(config);
-    if (config->rank == VICTIM)
-        EXPECT(thorring_free(rank.comm, rank.memory) == THORRING_BUFFERS_IN_USE);
+    EXPECT(sum(&rank, rank.stream) ==
+           (config->rank == VICTIM ? THORRING_BUFFERS_IN_USE : THORRING_TIMEOUT));
     is_released = true;
     EXPECT_OK(thorring_free(rank.comm, rank.memory));
     EXPECT_OK(thorring_comm_destroy(rank.comm));
@@ -126,7 +126,7 @@ static void start_behind_it(thorring_config *config)
     if (thorring_comm_create(config, &comm) == THORRING_OK)
         EXPECT(thorring_comm_destroy(comm) == THORRING_BUFFERS_IN_USE);
     else
-        EXPECT_SAID("after 1 s");
+        EXPECT_SAID("has not returned after 1 s");
     _exit(0);
 }
 

@@ -8,8 +8,9 @@
 /* An abort that nothing holds up takes 0.5 to 1.1 s, most of it in NCCL's own polling. */
 #define PLAIN_ABORT_NS (1200 * MS)
 
-/* If the thread does not end in time, it keeps this, and the GPU stays open. */
 struct ending {
+    pthread_t thread;
+    bool has_forced;
     struct nccl_api api;
     struct nccl_comm *comm;
     struct gpu *gpu;
@@ -39,47 +40,53 @@ static void *destroy_or_abort(void *argument)
 
 /* NCCL's socket threads do not look at the abort flag in the middle of a chunk, and the abort waits
  * for them. With a silent peer that is for ever, unless their sockets fail. */
-static bool await_ending(struct nccl *nccl, pthread_t thread, struct ending *ending,
-                         uint64_t deadline_ns)
+static bool await_ending(struct nccl *nccl, uint64_t deadline_ns)
 {
-    bool has_forced = false;
-    while (!thread_join_by(thread, min_u64(now_ns() + 10 * MS, deadline_ns))) {
+    struct ending *ending = nccl->ending;
+    while (!thread_join_by(ending->thread, min_u64(now_ns() + 10 * MS, deadline_ns))) {
         if (now_ns() >= deadline_ns)
             return false;
         const uint64_t began_ns = atomic_load(&ending->abort_began_ns);
-        if (!has_forced && began_ns &&
+        if (!ending->has_forced && began_ns &&
             now_ns() - began_ns >= min_u64(PLAIN_ABORT_NS, (deadline_ns - began_ns) / 2)) {
             atomic_store(&nccl->context->abort_forced, meter_shut_down_sockets(&nccl->meter));
-            has_forced = true;
+            ending->has_forced = true;
         }
     }
+    free(ending);
+    nccl->ending = NULL;
     return true;
 }
 
-static bool end_on_thread(struct nccl *nccl, bool healthy, uint64_t deadline_ns)
+static bool begin_ending(struct nccl *nccl, uint64_t finalize_by_ns)
 {
     struct ending *ending = malloc(sizeof *ending);
     if (!ending)
         return false;
-    *ending = (struct ending){nccl->api, nccl->comm, nccl->context->gpu,
-                              healthy ? (now_ns() + deadline_ns) / 2 : 0};
-    pthread_t thread;
+    *ending = (struct ending){.api = nccl->api,
+                              .comm = nccl->comm,
+                              .gpu = nccl->context->gpu,
+                              .finalize_by_ns = finalize_by_ns};
     struct error ignored;
-    const bool started =
-        thread_start(&thread, "thorring-abort", destroy_or_abort, ending, &ignored) == THORRING_OK;
-    if (started && !await_ending(nccl, thread, ending, deadline_ns)) {
-        pthread_detach(thread);
+    if (thread_start(&ending->thread, "thorring-abort", destroy_or_abort, ending, &ignored)) {
+        free(ending);
         return false;
     }
-    free(ending);
-    return started;
+    nccl->ending = ending;
+    nccl->comm = NULL;
+    return true;
 }
 
 bool nccl_end(struct nccl *nccl, bool healthy, uint64_t deadline_ns)
 {
-    if (nccl->comm)
-        nccl->stuck =
-            !end_on_thread(nccl, healthy, deadline_ns) || !engine_drain(nccl->context, deadline_ns);
-    nccl->comm = NULL;
-    return !nccl->stuck;
+    if (nccl->comm && !begin_ending(nccl, healthy ? (now_ns() + deadline_ns) / 2 : 0))
+        return false;
+    return (!nccl->ending || await_ending(nccl, deadline_ns)) &&
+           engine_drain(nccl->context, deadline_ns);
+}
+
+void nccl_abandon_ending(struct nccl *nccl)
+{
+    if (nccl->ending)
+        pthread_detach(nccl->ending->thread);
 }

@@ -11,6 +11,10 @@
 
 enum { VALUE_BYTES = 1024 };
 
+/* Like the environment itself, these belong to the process, and to one thread at a time. */
+static bool has_been_read; /* by an earlier communicator */
+static char topology[256];
+
 static bool read_from_file(const char *path, const char *name, char value[static VALUE_BYTES])
 {
     FILE *file = fopen(path, "re");
@@ -55,15 +59,20 @@ static void suggest(struct engine_context *context, const char *name, const char
         NOTE(context, "NCCL keeps your %s; we would have set it to %s\n", name, value);
 }
 
-/* `chosen` is the caller's value, which wins over the user's variable. Either may be 0 for none. */
+/* Sets a variable to the caller's `chosen` value, or else suggests our `usual` one. 0 means none.
+ */
 static void tune(struct engine_context *context, const char *name, uint64_t chosen, uint64_t usual)
 {
     char number[24];
+    char present[VALUE_BYTES];
     snprintf(number, sizeof number, "%" PRIu64, chosen ? chosen : usual);
-    if (chosen)
+    if (!has_been_read && chosen)
         setenv(name, number, 1);
-    else if (usual)
+    else if (!has_been_read && usual)
         suggest(context, name, number);
+    else if (chosen && (!read_users_value(name, present) || strcmp(present, number) != 0))
+        NOTE(context, "%s cannot be changed to %s: NCCL reads its settings once in a process\n",
+             name, number);
 }
 
 /* NCCL refuses two ranks on one GPU unless it takes them for separate hosts. */
@@ -84,25 +93,24 @@ static void separate_gpu_sharers(struct engine_context *context)
 /* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it can
  * feed only one lane. NCCL fills in whatever the file leaves out. The descriptor stays open,
  * because every later communicator reads it again. */
-static thorring_status describe_topology(struct engine_context *context,
-                                         struct nccl_environment *shown, struct error *error)
+static thorring_status describe_topology(struct engine_context *context, struct error *error)
 {
     char path[VALUE_BYTES];
     if (read_users_value("NCCL_TOPO_FILE", path))
         return THORRING_OK;
-    snprintf(shown->topology, sizeof shown->topology,
+    snprintf(topology, sizeof topology,
              "<system version=\"1\"><cpu numaid=\"0\"><pci busid=\"%s\" class=\"0x030000\" "
              "link_speed=\"32.0 GT/s PCIe\" link_width=\"16\"/></cpu></system>\n",
              context->gpu->bus_id);
     int fd = memfd_create("thorring-topology", MFD_CLOEXEC);
-    if (fd < 0 || dprintf(fd, "%s", shown->topology) < 0)
+    if (fd < 0 || dprintf(fd, "%s", topology) < 0)
         return FAIL_ERRNO(error, "cannot make NCCL's topology file");
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
     setenv("NCCL_TOPO_FILE", path, 1);
     return THORRING_OK;
 }
 
-static void show_variables(struct nccl_environment *shown)
+static void list_variables(char variables[static NCCL_VARIABLES_BYTES])
 {
     static const char *const names[] = {
         "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_NTHREADS", "NCCL_NSOCKS_PERTHREAD",
@@ -110,11 +118,12 @@ static void show_variables(struct nccl_environment *shown)
     char value[VALUE_BYTES];
     for (size_t i = 0; i < LENGTH(names); i++)
         if (read_users_value(names[i], value))
-            text_append(shown->variables, sizeof shown->variables, "%s=%s\n", names[i], value);
+            text_append(variables, NCCL_VARIABLES_BYTES, "%s=%s\n", names[i], value);
 }
 
 thorring_status nccl_prepare_environment(struct engine_context *context,
-                                         struct nccl_environment *shown, struct error *error)
+                                         char variables[static NCCL_VARIABLES_BYTES],
+                                         struct error *error)
 {
     char users_list[VALUE_BYTES];
     struct nccl_lanes lanes;
@@ -134,9 +143,12 @@ thorring_status nccl_prepare_environment(struct engine_context *context,
         tune(context, "NCCL_NSOCKS_PERTHREAD", chosen->sockets, TUNED_NCCL_SOCKETS);
         tune(context, "NCCL_BUFFSIZE", chosen->buffer_bytes, 0);
         if (context->gpu->integrated)
-            TRY(describe_topology(context, shown, error));
+            TRY(describe_topology(context, error));
     }
-    show_variables(shown);
+    has_been_read = true;
+    list_variables(variables);
+    context->info.nccl_variables = variables;
+    context->info.nccl_topology = topology;
     return THORRING_OK;
 }
 

@@ -4,14 +4,12 @@
 
 #include "engine/engine.h"
 
-/* What thorring_info shows of the settings. */
-struct nccl_environment {
-    char variables[640];
-    char topology[256];
-};
+enum { NCCL_VARIABLES_BYTES = 640 };
 
-/* Collective. Leaves alone what the user has set, and lists the lanes that NCCL's traffic takes. */
+/* Collective. Leaves alone what the user has set, and lists the lanes that NCCL's traffic takes.
+ * The context's `info` then shows the settings, for which it keeps `variables`. */
 thorring_status nccl_prepare_environment(struct engine_context *context,
-                                         struct nccl_environment *shown, struct error *error);
+                                         char variables[static NCCL_VARIABLES_BYTES],
+                                         struct error *error);
 /* Call once NCCL has started, and so has copied its configuration files into the environment. */
 thorring_status nccl_check_environment(struct error *error);

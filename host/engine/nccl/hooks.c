@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-/* NCCL's greetings and chunk headers are shorter than this, and no chunk is. */
+/* A shorter send is a greeting or the header of a chunk, and is never cut in half. */
 enum { SMALLEST_CHUNK_BYTES = 16 };
 
 static pthread_mutex_t sockets_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -82,7 +82,8 @@ static bool has_carried_data(const struct visit *visit)
 
 bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread)
 {
-    bool is_in_doubt = false;
+    /* A rank that is alone sends nothing, so any traffic is another communicator's. */
+    bool is_in_doubt = meter->context->settings.world == 1;
     bool sends = false;
     *thread = 0;
     pthread_mutex_lock(&meter->lock);

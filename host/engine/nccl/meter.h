@@ -36,10 +36,10 @@ struct metered_list {
 
 void meter_open(struct meter *meter, const struct engine_context *context);
 void meter_close(struct meter *meter);
-/* Call these before and after the first all-reduce. `*thread` is 0 if NCCL used no sockets, or if
- * another of its communicators was connecting meanwhile, so that there is doubt. Then no socket is
- * ever touched. The result is whether this rank sent data on the thread's sockets. */
+/* Call it just before the first all-reduce. */
 void meter_expect_data(struct meter *meter);
+/* Call it just after. It returns whether this rank sent on the thread's sockets. `*thread` is 0 if
+ * NCCL used no sockets, or if two threads' sockets carried data; then no socket is ever touched. */
 bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread);
 
 /* Adds the sockets to `watch`, and what they have moved to the communicator's sign of life. */

@@ -56,8 +56,11 @@ static bool close_nccl(struct engine *engine)
     struct nccl *nccl = (struct nccl *)engine;
     struct engine_context *context = nccl->context;
     struct error ignored;
-    bool may_free = nccl_end(nccl, !failure_raised(&context->failure), abort_deadline_ns(nccl)) &&
-                    engine_may_free(context);
+    /* An abort that has already outlasted its timeout is not given a second one. */
+    const uint64_t deadline_ns = nccl->ending ? now_ns() : abort_deadline_ns(nccl);
+    bool may_free =
+        nccl_end(nccl, !failure_raised(&context->failure), deadline_ns) && engine_may_free(context);
+    nccl_abandon_ending(nccl);
     if (may_free)
         context->gpu->ops->release(context->gpu, GPU_MEMORY_DEVICE, PROBE_BYTES, nccl->probe,
                                    &ignored);
@@ -209,12 +212,10 @@ thorring_status nccl_open(struct engine_context *context, struct engine **engine
     nccl->slice_bytes = WHOLE_CALL_BYTES;
     meter_open(&nccl->meter, context);
     *engine = &nccl->engine;
-    context->info.nccl_variables = nccl->environment.variables;
-    context->info.nccl_topology = nccl->environment.topology;
     if (nccl_load(&nccl->api, error) != THORRING_OK)
         return cannot_start(nccl, error);
     hooks_install((const void *)nccl->api.get_version);
-    TRY(nccl_prepare_environment(context, &nccl->environment, error));
+    TRY(nccl_prepare_environment(context, nccl->variables, error));
     if (try_alone(nccl, error) != THORRING_OK)
         return cannot_start(nccl, error);
     TRY(compare_versions(nccl, error));

@@ -101,7 +101,7 @@ static thorring_status judge_rank(const struct survey *survey, const uint32_t *a
                         from, members[from].host, lane->name, rank, members[rank].host,
                         address_text(lane->address).text,
                         survey->offers[rank].is_fixed
-                            ? ", or start the job again without it in NCCL_SOCKET_IFNAME"
+                            ? ", or start new processes that do not have it in NCCL_SOCKET_IFNAME"
                             : "");
         if (rank == context->settings.rank)
             NOTE(context,

@@ -10,13 +10,13 @@ struct nccl {
     struct engine engine;
     struct engine_context *context;
     struct nccl_api api;
-    struct nccl_environment environment;
+    char variables[NCCL_VARIABLES_BYTES];
     struct nccl_comm *comm;
     struct buffer probe;
-    uint64_t slice_bytes;                       /* the most that one NCCL call is given */
-    uint64_t proxy_thread;                      /* as the meter found it */
-    bool all_use_sockets;                       /* every rank sends on sockets that it has found */
-    bool stuck;                                 /* NCCL or the GPU did not stop in time */
+    uint64_t slice_bytes;  /* the most that one NCCL call is given */
+    uint64_t proxy_thread; /* as the meter found it */
+    bool all_use_sockets;  /* every rank sends on sockets that it has found */
+    struct ending *ending; /* of a communicator whose abort has not returned yet */
     const struct planted_faults *pending_fault; /* strikes once NCCL's sends are held */
     struct metered_list to_right;               /* the sockets that it would cut */
     struct meter meter;
@@ -38,5 +38,7 @@ thorring_status nccl_issue_with_faults(struct nccl *nccl, const struct call *cal
 thorring_status nccl_strike(struct nccl *nccl, struct error *error);
 
 /* In ending.c. Ends the communicator, by ncclCommAbort unless it is `healthy`. False if NCCL or the
- * GPU has not stopped by the deadline, now or earlier. */
+ * GPU has not stopped by the deadline; calling it again goes on waiting. */
 bool nccl_end(struct nccl *nccl, bool healthy, uint64_t deadline_ns);
+/* Leaves an abort that has not returned to itself. The GPU must then stay open. */
+void nccl_abandon_ending(struct nccl *nccl);

@@ -14,7 +14,7 @@ from typing import Literal, Self
 import torch
 import torch.distributed as distributed
 
-from . import _meeting, _native
+from . import _exit, _meeting, _native
 from ._errors import Error, check
 from ._native import library
 from ._request import Request
@@ -58,6 +58,7 @@ class Communicator:
         secret: str | None = None,
     ) -> None:
         self.device = _choose_device(device)
+        _exit.watch(self.device)
         config = _native.Config(
             struct_bytes=ctypes.sizeof(_native.Config),
             secret=secret.encode() if secret else None,

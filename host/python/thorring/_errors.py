@@ -71,8 +71,8 @@ def _rank_state(raw: _native.RankState) -> RankState:
 def last_error(status: int) -> Exception:
     """For the thread whose call has just given `status`: the library keeps a verdict for each."""
     raw = library.thorring_last_verdict().contents
-    if status == _native.BUFFERS_IN_USE:
-        _exit.gpu_may_be_stuck.set()
+    if status != _native.INVALID_ARGUMENT:
+        _exit.has_failed.set()
     kind, message = _native.NAMES["failure"][raw.kind], _native.text(raw.message)
     if kind == "none":
         if status == _native.INVALID_ARGUMENT:
