@@ -76,20 +76,20 @@ if(THORRING_SANITIZE)
 endif()
 
 function(thorring_objects name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PUBLIC thorring_settings)
 endfunction()
 
-thorring_objects(thorring_host host/core/*.c host/schedule/*.c host/cpu/*.c host/net/*.c
-  host/control/*.c host/engine/*.c host/engine/nccl/*.c host/comm/*.c)
+thorring_objects(thorring_base host/base/*.c)
+thorring_objects(thorring_host host/lib/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  set_source_files_properties(host/cpu/vectors.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(host/lib/device/cpu/vectors.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
 endif()
 
 if(with_cuda)
   thorring_objects(thorring_device cuda/device.cu cuda/memory.cu cuda/reduce.cu cuda/codec.cu)
-  set(workload cuda/workload.cu)
+  set(workload cuda/program/workload.cu)
   target_link_libraries(thorring_device PUBLIC CUDA::cudart_static)
   find_path(nvtx_include nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(nvtx_include)
@@ -98,12 +98,12 @@ if(with_cuda)
   endif()
 else()
   thorring_objects(thorring_device cuda/absent.c)
-  set(workload cuda/workload_absent.c)
+  set(workload cuda/program/workload_absent.c)
 endif()
 
 add_library(thorring_library SHARED)
 add_library(thorring::thorring ALIAS thorring_library)
-target_link_libraries(thorring_library PRIVATE thorring_host thorring_device)
+target_link_libraries(thorring_library PRIVATE thorring_base thorring_host thorring_device)
 target_include_directories(thorring_library INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/host/include>)
 # NCCL calls our hooks for the life of the process, so the library is never unloaded.
@@ -114,19 +114,20 @@ set_target_properties(thorring_library PROPERTIES
 
 if(THORRING_PROGRAM OR THORRING_TESTS)
   pkg_check_modules(program_libraries REQUIRED IMPORTED_TARGET jansson libxxhash)
-  thorring_objects(thorring_cli host/cli/*.c host/cli/*/*.c)
-  target_link_libraries(thorring_cli PUBLIC PkgConfig::program_libraries)
-  set_source_files_properties(host/cli/gradient/runs.c host/cli/train/lesson.c
+  thorring_objects(thorring_app host/app/*.c)
+  target_link_libraries(thorring_app PUBLIC PkgConfig::program_libraries)
+  include(cmake/scripts.cmake)
+  set_source_files_properties(host/app/tensors/generate.c host/app/jobs/train/model.c
     PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
   thorring_objects(thorring_workload ${workload})
 
   # The program holds the library, so that one file is all that another host needs of ours.
   add_executable(thorring)
-  target_link_libraries(thorring PRIVATE thorring_cli thorring_workload thorring_host thorring_device)
+  target_link_libraries(thorring PRIVATE thorring_app thorring_workload thorring_base thorring_host thorring_device)
 
   add_executable(kernels bench/kernels.c)
   set_target_properties(kernels PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${THORRING_TESTS}>>)
-  target_link_libraries(kernels PRIVATE thorring_workload thorring_host thorring_device)
+  target_link_libraries(kernels PRIVATE thorring_workload thorring_base thorring_host thorring_device)
 endif()
 
 if(THORRING_INSTALL)

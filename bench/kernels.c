@@ -1,7 +1,7 @@
 /* How fast each kernel runs, as a Markdown table. A reduction is compared with a copy kernel in the
  * same kind of memory, and the codec with the rate of the network that it has to feed. */
 #include "gpu.h"
-#include "workload.h"
+#include "program/workload.h"
 
 #include <inttypes.h>
 

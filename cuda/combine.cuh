@@ -1,8 +1,8 @@
 /* A reduction's running result, in registers. */
 #pragma once
 
-#include "core/arithmetic.h"
-#include "core/device.h"
+#include "lib/device/arithmetic.h"
+#include "lib/device/device.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

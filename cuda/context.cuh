@@ -1,7 +1,8 @@
 /* The state behind `struct gpu`, and the way its code calls CUDA. */
 #pragma once
 
-#include "core/thread.h"
+#include "base/thread.h"
+#include "common/status.cuh"
 #include "gpu.h"
 
 #include <atomic>
@@ -38,9 +39,6 @@ inline Context &context_of(void *gpu_or_device)
 {
     return *static_cast<Context *>(gpu_or_device);
 }
-
-thorring_status cuda_outcome(cudaError_t result, const char *call, error *failure);
-#define CUDA(function, ...) cuda_outcome(function(__VA_ARGS__), #function, failure)
 
 thorring_status push_context(gpu *self, error *failure);
 void pop_context(gpu *self);

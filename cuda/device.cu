@@ -10,17 +10,6 @@
 #include <nvtx3/nvToolsExtCudaRt.h>
 #endif
 
-thorring_status cuda_outcome(cudaError_t result, const char *call, error *failure)
-{
-    if (result == cudaSuccess)
-        return THORRING_OK;
-    if (result == cudaErrorNotReady)
-        return THORRING_IN_PROGRESS;
-    return FAIL(failure,
-                result == cudaErrorMemoryAllocation ? THORRING_NO_MEMORY : THORRING_CUDA_ERROR,
-                "%s: %s", call, cudaGetErrorString(result));
-}
-
 thorring_status push_context(gpu *self, error *failure)
 {
     const DriverContext &driver = context_of(self).driver;

@@ -1,7 +1,7 @@
 /* The CUDA device as the C code sees it. Every operation works from any thread. */
 #pragma once
 
-#include "core/device.h"
+#include "lib/device/device.h"
 
 #ifdef __cplusplus
 extern "C" {

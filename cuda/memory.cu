@@ -1,6 +1,6 @@
 /* The kinds of memory that a GPU can work on. */
 #include "context.cuh"
-#include "core/pages.h"
+#include "lib/device/pages.h"
 
 #include <cstring>
 

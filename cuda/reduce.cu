@@ -1,7 +1,7 @@
 #include "reduce.cuh"
 
 #include "combine.cuh"
-#include "launch.cuh"
+#include "common/launch.cuh"
 
 namespace
 {

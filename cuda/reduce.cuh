@@ -1,7 +1,7 @@
 /* The reduction kernels. */
 #pragma once
 
-#include "core/device.h"
+#include "lib/device/device.h"
 
 #include <cuda_runtime.h>
 

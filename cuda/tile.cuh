@@ -4,7 +4,7 @@
 #pragma once
 
 #include "combine.cuh"
-#include "launch.cuh"
+#include "common/launch.cuh"
 
 static_assert(BLOCK_THREADS * PACK_BYTES == TILE_BYTES, "a thread has one pack");
 

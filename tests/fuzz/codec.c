@@ -1,6 +1,6 @@
 /* Any bytes as a packed tile, and any bytes as the values of one. */
-#include "cpu/cpu.h"
 #include "fuzz.h"
+#include "lib/device/cpu/cpu.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,7 +1,7 @@
 /* Anything at all on a rank's data connections: frames from its left, and credit from its right. */
-#include "cpu/cpu.h"
-#include "engine/pipeline.h"
 #include "fuzz.h"
+#include "lib/device/cpu/cpu.h"
+#include "lib/engine/pipeline/pipeline.h"
 
 #include <errno.h>
 

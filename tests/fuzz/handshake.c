@@ -1,7 +1,7 @@
 /* A stranger at either end of a handshake, or a member that sends any message after it. */
-#include "control/meeting.h"
 #include "fuzz.h"
-#include "net/mailbox.h"
+#include "lib/bootstrap/rendezvous.h"
+#include "lib/transport/mailbox.h"
 
 #include <sodium.h>
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 /* Any heartbeats, through to the verdict and its wording. */
-#include "control/monitor.h"
 #include "fuzz.h"
+#include "lib/health/monitor.h"
 
 enum { WORLD = 4 };
 

@@ -1,5 +1,5 @@
 /* Any hostfile. What comes out of one must be safe to hand to ssh. */
-#include "cli/launch/hosts.h"
+#include "app/config/hosts.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

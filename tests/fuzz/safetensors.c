@@ -1,5 +1,5 @@
 /* Any safetensors file. One that is accepted must be readable to its last byte. */
-#include "cli/gradient/safetensors.h"
+#include "app/tensors/safetensors.h"
 #include "fuzz.h"
 
 #include <sys/mman.h>

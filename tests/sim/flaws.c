@@ -3,8 +3,8 @@
  *
  *   FLIP_AFTER=R   on rank R, in the finished result
  *   FLIP_DURING=R  on rank R, in a sum that the all-gather then gives to every rank */
-#include "cpu/cpu.h"
-#include "workload.h"
+#include "lib/device/cpu/cpu.h"
+#include "program/workload.h"
 
 #include <stdlib.h>
 

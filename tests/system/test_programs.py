@@ -160,8 +160,8 @@ def test_training(build, tmp_path):
 @pytest.mark.skipif(platform.machine() == "aarch64", reason="the other tests run NEON here")
 @pytest.mark.parametrize("name", [long("arithmetic"), "codec"])
 def test_neon(tmp_path, name):
-    sources = [*ROOT.glob("host/cpu/*.c"), ROOT / f"tests/unit/{name}.c"]
-    sources += [ROOT / path for path in ["host/core/names.c", "host/core/error.c", "cuda/absent.c"]]
+    sources = [*ROOT.glob("host/lib/device/cpu/*.c"), ROOT / f"tests/unit/{name}.c"]
+    sources += [ROOT / path for path in ["host/lib/common/names.c", "host/base/error.c", "cuda/absent.c"]]
     flags = ["-O3", "-static", "-ffp-contract=off", "-D_GNU_SOURCE", "-Wall", "-Werror"]
     flags += [f"-I{ROOT / folder}" for folder in ["host", "host/include", "cuda"]]
     output_of(tool("aarch64-linux-gnu-gcc"), *flags, *sources, "-lm", "-o", tmp_path / "neon")
@@ -191,7 +191,8 @@ def test_the_library_exports_its_header_and_never_prints_or_exits():
     assert {name for kind, name in symbols if kind == "T"} == set(
         re.findall(r"^THORRING_API [^(]*?(\w+)\(", header, re.MULTILINE)
     )
-    objects = (BUILD / "CMakeFiles/thorring_host.dir").rglob("*.o")
+    folders = [BUILD / f"CMakeFiles/thorring_{name}.dir" for name in ["base", "host"]]
+    objects = [path for folder in folders for path in folder.rglob("*.o")]
     used = set(output_of("nm", "-u", *objects).split())
     assert "malloc" in used
     assert not used & {"exit", "_exit", "abort", "stderr", "stdout", "printf", "puts", "perror"}

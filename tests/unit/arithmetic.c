@@ -1,7 +1,7 @@
 /* One hop of every reduction, on `cpu` or `gpu`, against arithmetic done in doubles and rounded by
  * hand. It needs no test library, so that it can be built for another processor. */
-#include "cpu/cpu.h"
 #include "gpu.h"
+#include "lib/device/cpu/cpu.h"
 #include "random.h"
 
 #include <fenv.h>

@@ -1,7 +1,7 @@
 /* A forced abort shuts down NCCL's sockets, and no other connection of the process. It runs on a
  * GPU, real or simulated. */
-#include "core/thread.h"
-#include "net/socket.h"
+#include "base/thread.h"
+#include "lib/transport/socket.h"
 #include "ranks.h"
 
 #include <stdatomic.h>

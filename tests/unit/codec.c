@@ -1,8 +1,8 @@
 /* The code on `cpu` or `gpu`, against a writer of the format that goes bit by bit. */
-#include "cpu/cpu.h"
 #include "gpu.h"
+#include "lib/device/cpu/cpu.h"
+#include "program/values.h"
 #include "random.h"
-#include "values.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Failures through the public API, with the engine that the argument names. */
-#include "net/socket.h"
+#include "lib/transport/socket.h"
 #include "ranks.h"
 
 #include <dirent.h>

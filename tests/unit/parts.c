@@ -1,12 +1,12 @@
 /* The parts that are pure functions, or nearly. */
-#include "cli/units.h"
-#include "core/machine.h"
-#include "cpu/cpu.h"
-#include "engine/pipeline.h"
-#include "net/gate.h"
-#include "net/pairing.h"
+#include "app/io/units.h"
+#include "base/machine.h"
+#include "lib/bootstrap/listener.h"
+#include "lib/device/cpu/cpu.h"
+#include "lib/engine/pipeline/pipeline.h"
+#include "lib/schedule/schedule.h"
+#include "lib/transport/pairing.h"
 #include "ranks.h"
-#include "schedule/schedule.h"
 
 #include <arpa/inet.h>
 #include <ftw.h>
@@ -135,28 +135,29 @@ static void finds_a_gpu_and_the_memory_that_a_container_allows(void **state)
     nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-/* Whether a gate that waits for `epoch` takes a caller that knows the secret and claims `claimed`.
+/* Whether a listener that waits for `epoch` takes a caller that knows the secret and claims
+ * `claimed`.
  */
 static bool is_admitted(uint64_t claimed, uint64_t epoch)
 {
-    static struct gate gate;
+    static struct listener listener;
     static const struct settings settings = {.world = 2};
     struct route route = {.address = LOOPBACK_ADDRESS};
     struct handshake call;
     struct admission admission;
     struct error error;
-    gate_init(&gate, &settings);
-    assert_true(gate_listen(&gate, route.address, &route.port, "", false));
+    listener_init(&listener, &settings);
+    assert_true(listener_listen(&listener, route.address, &route.port, "", false));
     handshake_call(&call, &settings, &route, (struct claim){claimed, PURPOSE_DATA, 1, 0});
     while (handshake_pending(&call))
-        gate_wait(&gate, (struct waiting){&call, 1}, now_ns() + SECOND, &error);
+        listener_wait(&listener, (struct waiting){&call, 1}, now_ns() + SECOND, &error);
     int fd = handshake_commit(&call, (struct commitment){.total = 1});
-    gate_wait(&gate, (struct waiting){0}, now_ns() + SECOND, &error);
-    bool admitted = gate_take(&gate, PURPOSE_DATA, epoch, &admission);
+    listener_wait(&listener, (struct waiting){0}, now_ns() + SECOND, &error);
+    bool admitted = listener_take(&listener, PURPOSE_DATA, epoch, &admission);
     if (admitted)
         close(admission.fd);
     close(fd);
-    gate_close(&gate);
+    listener_close(&listener);
     return admitted;
 }
 

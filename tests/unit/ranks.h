@@ -1,7 +1,7 @@
 /* Runs a test's body as a job of real processes on loopback. */
 #pragma once
 
-#include "core/base.h"
+#include "base/base.h"
 #include "thorring.h"
 
 #include <setjmp.h>

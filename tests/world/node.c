@@ -1,7 +1,7 @@
 #include "node.h"
 
-#include "cpu/cpu.h"
-#include "values.h"
+#include "lib/device/cpu/cpu.h"
+#include "program/values.h"
 
 #include <stdlib.h>
 

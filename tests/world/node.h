@@ -1,7 +1,7 @@
 /* One simulated rank: the real pipeline, over wires and a device that works late. */
 #pragma once
 
-#include "engine/pipeline.h"
+#include "lib/engine/pipeline/pipeline.h"
 #include "wire.h"
 
 enum { MOST_WIRES = 4, MOST_CALLS = 3 };

@@ -1,6 +1,6 @@
 #include "wire.h"
 
-#include "core/base.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <stdlib.h>

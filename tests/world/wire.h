@@ -1,8 +1,8 @@
 /* A simulated TCP connection: two small buffers, with short reads and writes. */
 #pragma once
 
-#include "net/channel.h"
-#include "net/watch.h"
+#include "lib/transport/channel.h"
+#include "lib/transport/watch.h"
 #include "unit/random.h"
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
  * wires, a simulated control network and a simulated clock. */
 #pragma once
 
-#include "control/monitor.h"
+#include "lib/health/monitor.h"
 #include "node.h"
 
 #define TIMEOUT_NS SECOND

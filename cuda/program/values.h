@@ -1,0 +1,213 @@
+/* The generated gradient, and the reference that results are checked against. Kernels and the CPU
+ * share this code; the engines use none of it. It has no branches that a compiler cannot turn into
+ * vector selects. */
+#pragma once
+
+#include "base/base.h"
+#include "thorring.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+/* Values are made in runs that share a scale and a key. */
+enum { RUN_ELEMS = 2048 };
+
+struct run_key {
+    uint32_t first;
+    uint32_t second;
+    float scale;
+    uint32_t integer_scale;
+};
+
+/* What a result must be. */
+struct standard {
+    thorring_dtype dtype;
+    thorring_op op;
+    unsigned world;
+    unsigned first_rank; /* the ranks are taken in ring order from this one */
+    bool exact;          /* bit for bit; otherwise within a bound that allows any order */
+    bool rounds_once;    /* and not after each rank */
+};
+
+HOST_DEVICE float value_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+HOST_DEVICE uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+HOST_DEVICE bool is_half(thorring_dtype dtype)
+{
+    return dtype == THORRING_BF16 || dtype == THORRING_F16;
+}
+
+HOST_DEVICE float decode(thorring_dtype dtype, uint32_t bits)
+{
+    if (dtype != THORRING_F16)
+        return value_of(dtype == THORRING_BF16 ? bits << 16 : bits);
+    uint32_t field = bits & 0x7FFF;
+    uint32_t normal = (field << 13) + (field >= 0x7C00 ? 224U << 23 : 112U << 23);
+    uint32_t subnormal = bits_of((float)(int32_t)field * 0x1p-24F);
+    return value_of((field < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+/* Rounds to nearest even. */
+HOST_DEVICE uint32_t encode(thorring_dtype dtype, float value)
+{
+    uint32_t bits = bits_of(value);
+    bool is_nan = value != value;
+    if (dtype == THORRING_F32)
+        return is_nan ? 0x7FFFFFFF : bits;
+    if (dtype == THORRING_BF16)
+        return is_nan ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    /* Adding 2^13 times the value's own power of two makes the adder round it to eleven bits. */
+    float size = fabsf(value) < 65536.0F ? fabsf(value) : 65536.0F;
+    uint32_t power = bits_of(size < 0x1p-14F ? 0x1p-14F : size) & 0x7F800000;
+    float large = value_of(power + (13U << 23));
+    uint32_t field = bits_of(size + large) - bits_of(large) + (((power >> 23) - 113) << 10);
+    return is_nan ? 0x7FFF : field | (bits >> 16 & 0x8000);
+}
+
+HOST_DEVICE uint64_t scramble(uint64_t x)
+{
+    x = (x + 1) * 0x9E3779B97F4A7C15;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+}
+
+/* As in a real gradient, all ranks have much the same scale in one place. It spans seven powers of
+ * two from one stretch of 128 runs to the next, and one more from run to run. */
+HOST_DEVICE struct run_key key_of_run(unsigned rank, uint64_t run)
+{
+    uint64_t key = scramble(run * THORRING_MAX_RANKS + rank);
+    uint32_t local = (uint32_t)scramble(~run);
+    uint32_t exponent = 100 + (uint32_t)(scramble(run / 128 | UINT64_C(1) << 62) & 7);
+    struct run_key made = {(uint32_t)key, (uint32_t)(key >> 32),
+                           value_of(exponent << 23 | (local & 0x7FFFFF)), 1 + (local >> 18)};
+    return made;
+}
+
+/* The sum of four uniform numbers is close to a wakeup. */
+HOST_DEVICE uint32_t generate_value(thorring_dtype dtype, struct run_key key, uint32_t within_run)
+{
+    uint32_t a = within_run * 0x9E3779B1U + key.first;
+    a = (a ^ a >> 15) * 0x85EBCA6BU;
+    a ^= a >> 13;
+    uint32_t b = (a ^ key.second) * 0xC2B2AE35U;
+    b ^= b >> 16;
+    int32_t wakeup = (int32_t)((a & 0xFFFF) + (a >> 16) + (b & 0xFFFF) + (b >> 16)) - 2 * 0xFFFF;
+    return dtype == THORRING_I32 ? (uint32_t)wakeup * key.integer_scale
+                                 : encode(dtype, (float)wakeup * key.scale);
+}
+
+/* Bits as an integer that sorts as the floats do, with -0 below +0. */
+HOST_DEVICE int32_t sort_key(float value)
+{
+    int32_t bits = (int32_t)bits_of(value);
+    return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
+}
+
+HOST_DEVICE float next_mean(float mean, float value, float ranks)
+{
+    float plain = (mean * (ranks - 1) + value) / ranks;
+    float small = (mean * 0x1p-9F * (ranks - 1) + value * 0x1p-9F) / ranks;
+    float rescued = small * 0x1p9F;
+    bool overflows = (fabsf(small) <= FLT_MAX) & (fabsf(rescued) > FLT_MAX);
+    rescued = overflows ? copysignf(FLT_MAX, small) : rescued;
+    return fabsf(plain) <= FLT_MAX ? plain : rescued;
+}
+
+/* The exact result for `ranks` ranks, from that for one fewer and the last one's input. */
+HOST_DEVICE uint32_t fold_exact(thorring_dtype dtype, thorring_op op, uint32_t so_far,
+                                uint32_t input, float ranks)
+{
+    if (dtype == THORRING_I32 && op == THORRING_SUM)
+        return so_far + input;
+    if (dtype == THORRING_I32)
+        return ((int32_t)input > (int32_t)so_far) == (op == THORRING_MAX) ? input : so_far;
+    float a = decode(dtype, so_far);
+    float b = decode(dtype, input);
+    if (op == THORRING_SUM || op == THORRING_AVG)
+        return encode(dtype, op == THORRING_SUM ? a + b : next_mean(a, b, ranks));
+    float winner = (sort_key(b) > sort_key(a)) == (op == THORRING_MAX) ? b : a;
+    return encode(dtype, ((a != a) | (b != b)) ? a + b : winner);
+}
+
+/* The type that the inputs are combined in, and the way into it and back. */
+HOST_DEVICE thorring_dtype carrier_of(const struct standard *standard)
+{
+    return standard->rounds_once && is_half(standard->dtype) ? THORRING_F32 : standard->dtype;
+}
+
+HOST_DEVICE uint32_t convert(thorring_dtype from, thorring_dtype to, uint32_t bits)
+{
+    return from == to ? bits : encode(to, decode(from, bits));
+}
+
+/* For a result whose order is unknown: the outcome in doubles, and the sum of the inputs' sizes. */
+struct estimate {
+    double value;
+    double size;
+};
+
+HOST_DEVICE bool picks_one(thorring_op op)
+{
+    return op == THORRING_MIN || op == THORRING_MAX;
+}
+
+HOST_DEVICE struct estimate estimate_nothing(thorring_op op)
+{
+    struct estimate nothing = {picks_one(op) ? NAN : 0.0, 0.0};
+    return nothing;
+}
+
+/* NCCL's min and max prefer a number to a NaN. */
+HOST_DEVICE struct estimate fold_estimate(const struct standard *standard, struct estimate so_far,
+                                          uint32_t input)
+{
+    double value = decode(standard->dtype, input);
+    so_far.size += fabs(value);
+    so_far.value = standard->op == THORRING_MIN   ? fmin(so_far.value, value)
+                   : standard->op == THORRING_MAX ? fmax(so_far.value, value)
+                                                  : so_far.value + value;
+    return so_far;
+}
+
+/* Each of the N - 1 additions, and each of an average's two scalings, may be off by half a unit in
+ * the last place of a partial result, which is no larger than the sum of the inputs' sizes. */
+HOST_DEVICE bool within_bound(const struct standard *standard, struct estimate estimate,
+                              uint32_t result)
+{
+    thorring_dtype dtype = standard->dtype;
+    double value = decode(dtype, result);
+    if (picks_one(standard->op))
+        return value == estimate.value || (value != value && estimate.size != estimate.size);
+    double rounding = dtype == THORRING_BF16 ? 0x1p-8 : dtype == THORRING_F16 ? 0x1p-11 : 0x1p-24;
+    double largest = dtype == THORRING_F16 ? 65504.0 : FLT_MAX * (1 - rounding);
+    double weight = standard->op == THORRING_AVG ? 1.0 / standard->world : 1.0;
+    double size = estimate.size * weight;
+    double bound = (standard->world + 2) * (rounding * size + decode(dtype, 1));
+    if (!(fabs(value) <= DBL_MAX))
+        return !(size + bound <= largest);
+    return size <= DBL_MAX && fabs(value - estimate.value * weight) <= bound;
+}
+
+/* Integers do not depend on the order. */
+HOST_DEVICE bool needs_exact(const struct standard *standard)
+{
+    return standard->exact || standard->dtype == THORRING_I32;
+}
+
+HOST_DEVICE unsigned rank_at(const struct standard *standard, unsigned turn)
+{
+    return (standard->first_rank + turn) % standard->world;
+}

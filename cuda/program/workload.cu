@@ -1,0 +1,259 @@
+#include "program/workload.h"
+
+#include "common/launch.cuh"
+#include "common/status.cuh"
+
+#include <atomic>
+
+namespace
+{
+
+struct Generation {
+    char *values;
+    uint64_t count;
+    thorring_dtype dtype;
+    unsigned rank;
+};
+
+struct Inspection {
+    const char *values;
+    uint64_t first;
+    uint64_t count;
+    standard rule;
+    unsigned long long *wrong;
+};
+
+/* A thread makes one pack, which never crosses a run. */
+__global__ void generate_kernel(Generation job)
+{
+    const unsigned size = is_half(job.dtype) ? 2 : 4;
+    const unsigned width = sizeof(uint4) / size;
+    for (uint64_t pack = first_item(); pack * width < job.count; pack += item_stride()) {
+        const uint64_t first = pack * width;
+        const run_key key = key_of_run(job.rank, first / RUN_ELEMS);
+        const auto value = [&](unsigned i) {
+            return generate_value(job.dtype, key, (uint32_t)(first % RUN_ELEMS) + i);
+        };
+        const auto word = [&](unsigned i) {
+            return size == 4 ? value(i) : value(2 * i) | value(2 * i + 1) << 16;
+        };
+        if (first + width <= job.count) {
+            reinterpret_cast<uint4 *>(job.values)[pack] = uint4{word(0), word(1), word(2), word(3)};
+            continue;
+        }
+        for (unsigned i = 0; first + i < job.count; i++) {
+            if (size == 4)
+                reinterpret_cast<uint32_t *>(job.values)[first + i] = value(i);
+            else
+                reinterpret_cast<uint16_t *>(job.values)[first + i] = (uint16_t)value(i);
+        }
+    }
+}
+
+struct Copy {
+    uint4 *to;
+    const uint4 *from;
+    uint64_t packs;
+};
+
+__global__ void copy_packs_kernel(Copy job)
+{
+    for (uint64_t pack = first_item(); pack < job.packs; pack += item_stride())
+        job.to[pack] = job.from[pack];
+}
+
+__device__ bool is_right(const standard &rule, uint64_t index, uint32_t result)
+{
+    const thorring_dtype carrier = carrier_of(&rule);
+    uint32_t exact = 0;
+    estimate bounded = estimate_nothing(rule.op);
+    for (unsigned turn = 0; turn < rule.world; turn++) {
+        const uint32_t input = generate_value(
+            rule.dtype, key_of_run(rank_at(&rule, turn), index / RUN_ELEMS), index % RUN_ELEMS);
+        const uint32_t wide = convert(rule.dtype, carrier, input);
+        if (!needs_exact(&rule))
+            bounded = fold_estimate(&rule, bounded, input);
+        else
+            exact = turn ? fold_exact(carrier, rule.op, exact, wide, (float)(turn + 1)) : wide;
+    }
+    return needs_exact(&rule) ? result == convert(carrier, rule.dtype, exact)
+                              : within_bound(&rule, bounded, result);
+}
+
+__global__ void check_kernel(Inspection job)
+{
+    unsigned long long wrong = 0;
+    for (uint64_t item = first_item(); item < job.count; item += item_stride()) {
+        const uint64_t index = job.first + item;
+        wrong += !is_right(job.rule, index,
+                           is_half(job.rule.dtype)
+                               ? reinterpret_cast<const uint16_t *>(job.values)[index]
+                               : reinterpret_cast<const uint32_t *>(job.values)[index]);
+    }
+    if (wrong > 0)
+        atomicAdd(job.wrong, wrong);
+}
+
+struct Learning {
+    model_step work;
+    unsigned long long *loss;
+};
+
+__global__ void learn_kernel(Learning job)
+{
+    unsigned long long loss = 0;
+    for (uint64_t model = first_item(); model * MODEL_FEATURES < job.work.count;
+         model += item_stride())
+        loss += model_learn(&job.work, job.work.dtype, model, model_features(&job.work, model));
+    atomicAdd(job.loss, loss);
+}
+
+__global__ void begin_kernel(model_step job)
+{
+    for (uint64_t index = first_item(); index < job.count; index += item_stride())
+        store_value(job.dtype, job.parameters, index, 0);
+}
+
+__global__ void apply_kernel(model_step job)
+{
+    for (uint64_t index = first_item(); index < job.count; index += item_stride())
+        model_apply(&job, job.dtype, index);
+}
+
+thorring_status seen_by_gpu(const void *memory, char **address, error *failure)
+{
+    cudaPointerAttributes attributes;
+    TRY(CUDA(cudaPointerGetAttributes, &attributes, memory));
+    *address = static_cast<char *>(attributes.devicePointer);
+    return THORRING_OK;
+}
+
+thorring_status seen_by_gpu(model_step &work, error *failure)
+{
+    char *parameters;
+    char *gradient;
+    TRY(seen_by_gpu(work.parameters, &parameters, failure));
+    TRY(seen_by_gpu(work.gradient, &gradient, failure));
+    work.parameters = parameters;
+    work.gradient = gradient;
+    return THORRING_OK;
+}
+
+std::atomic<uint64_t> waiting_since_ns;
+
+/* While one of these lives, the thread may be blocked on the GPU. They nest. */
+class Waiting
+{
+  public:
+    Waiting() : outer_since_ns(waiting_since_ns.exchange(now_ns()))
+    {
+    }
+    Waiting(const Waiting &) = delete;
+    ~Waiting()
+    {
+        waiting_since_ns = outer_since_ns ? now_ns() : 0;
+    }
+
+  private:
+    uint64_t outer_since_ns;
+};
+
+template <typename Arguments>
+thorring_status run_kernel(void (*kernel)(Arguments), uint64_t items, Arguments job, error *failure)
+{
+    const Waiting waiting;
+    TRY(CUDA(launch, kernel, items, job, nullptr));
+    return CUDA(cudaStreamSynchronize, nullptr);
+}
+
+/* Adds to `total` what a kernel counts. After an error the counter is left: errors stick. */
+template <typename Launch> thorring_status tally(uint64_t *total, error *failure, Launch start)
+{
+    const Waiting waiting;
+    void *counter;
+    unsigned long long found = 0;
+    TRY(CUDA(cudaMalloc, &counter, sizeof found));
+    TRY(workload_copy(counter, &found, sizeof found, failure));
+    TRY(start(static_cast<unsigned long long *>(counter)));
+    TRY(workload_copy(&found, counter, sizeof found, failure));
+    *total += found;
+    return CUDA(cudaFree, counter);
+}
+
+thorring_status change_parameters(void (*kernel)(model_step), model_step job, error *failure)
+{
+    TRY(seen_by_gpu(job, failure));
+    return run_kernel(kernel, job.count, job, failure);
+}
+
+} // namespace
+
+uint64_t workload_waited_ns(void)
+{
+    const uint64_t since_ns = waiting_since_ns;
+    return since_ns ? now_ns() - since_ns : 0;
+}
+
+void workload_choose_gpu(int rank)
+{
+    int count = 0;
+    if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0)
+        (void)cudaSetDevice(rank % count);
+}
+
+/* A copy from pageable memory may still be under way when cudaMemcpy returns. */
+thorring_status workload_copy(void *to, const void *from, uint64_t bytes, error *failure)
+{
+    const Waiting waiting;
+    TRY(CUDA(cudaMemcpy, to, from, bytes, cudaMemcpyDefault));
+    return CUDA(cudaStreamSynchronize, nullptr);
+}
+
+thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes, error *failure)
+{
+    const Copy job = {static_cast<uint4 *>(to), static_cast<const uint4 *>(from),
+                      bytes / sizeof(uint4)};
+    return run_kernel(copy_packs_kernel, job.packs, job, failure);
+}
+
+thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
+                                  error *failure)
+{
+    Generation job = {nullptr, count, dtype, rank};
+    TRY(seen_by_gpu(values, &job.values, failure));
+    return run_kernel(generate_kernel,
+                      divide_up(count * thorring_dtype_bytes(dtype), sizeof(uint4)), job, failure);
+}
+
+thorring_status workload_check(const void *values, uint64_t first, uint64_t count,
+                               const standard *rule, uint64_t *wrong, error *failure)
+{
+    char *on_gpu;
+    TRY(seen_by_gpu(values, &on_gpu, failure));
+    return tally(wrong, failure, [&](unsigned long long *counter) {
+        const Inspection job = {on_gpu, first, count, *rule, counter};
+        return CUDA(launch, check_kernel, count, job, nullptr);
+    });
+}
+
+/* Few enough threads that their additions to the one loss cost nothing. */
+thorring_status workload_learn(const model_step *work, uint64_t *loss, error *failure)
+{
+    Learning job = {*work, nullptr};
+    TRY(seen_by_gpu(job.work, failure));
+    return tally(loss, failure, [&](unsigned long long *counter) {
+        job.loss = counter;
+        return CUDA(launch, learn_kernel, min_u64(work->count / MODEL_FEATURES, 1U << 18), job,
+                    nullptr);
+    });
+}
+
+thorring_status workload_begin(const model_step *work, error *failure)
+{
+    return change_parameters(begin_kernel, *work, failure);
+}
+
+thorring_status workload_apply(const model_step *work, error *failure)
+{
+    return change_parameters(apply_kernel, *work, failure);
+}

@@ -1,0 +1,75 @@
+/* thorring deploy: this build, to every host at once. */
+#include "app/commands/commands.h"
+#include "app/io/units.h"
+#include "app/launch/installer.h"
+#include "app/launch/process.h"
+#include "base/thread.h"
+
+#include <string.h>
+
+static void *deliver(void *delivery)
+{
+    installer_deliver(delivery);
+    return NULL;
+}
+
+static unsigned list_deliveries(const struct options *options, const struct hosts *hosts,
+                                const struct bundle *bundle, struct delivery *deliveries)
+{
+    unsigned count = 0;
+    for (const struct place *place = hosts->places; place < hosts->places + hosts->count; place++) {
+        bool is_new = true;
+        for (const struct place *earlier = hosts->places; earlier < place; earlier++)
+            is_new &= strcmp(earlier->login, place->login) != 0;
+        if (is_new && place_is_this_machine(options, place))
+            printf("%s: this machine runs the build where it is\n", place->login);
+        else if (is_new)
+            deliveries[count++] = (struct delivery){options, place, bundle};
+    }
+    return count;
+}
+
+int command_deploy(int argc, char **argv)
+{
+    static struct options options;
+    static struct hosts hosts;
+    static struct bundle bundle;
+    static struct delivery deliveries[THORRING_MAX_RANKS];
+    struct error error;
+    options_parse(argc, argv, &options);
+    if (!options.hostfile && !options.hosts) {
+        error_format(&error, THORRING_INVALID_ARGUMENT, "deploy needs --hostfile or --hosts");
+        return report_error(&error);
+    }
+    if (hosts_read(&options, &hosts, &error) || bundle_gather(&bundle, &error))
+        return report_error(&error);
+    while (hosts.spare_count > 0 && hosts.count < LENGTH(hosts.places))
+        hosts.places[hosts.count++] = hosts.spares[--hosts.spare_count];
+    char names[2048] = "";
+    for (unsigned i = 0; i < bundle.count; i++)
+        text_append(names, sizeof names, " %s", basename(bundle.parcels[i].name));
+    console_say("deploying %s:%s", build_name(), names);
+    if (bundle.no_nccl.status)
+        console_say("NCCL is left out, and docker/install-dependencies nccl gets it: %s",
+                    bundle.no_nccl.message);
+
+    unsigned count = list_deliveries(&options, &hosts, &bundle, deliveries);
+    pthread_t threads[THORRING_MAX_RANKS];
+    bool started[THORRING_MAX_RANKS];
+    for (unsigned i = 0; i < count; i++)
+        started[i] = !thread_start(&threads[i], "thorring-deploy", deliver, &deliveries[i],
+                                   &deliveries[i].error);
+    int exit_status = EXIT_OK;
+    for (unsigned i = 0; i < count; i++) {
+        const struct delivery *delivery = &deliveries[i];
+        if (started[i])
+            pthread_join(threads[i], NULL);
+        if (delivery->error.status)
+            console_say("thorring: %s: %s", delivery->place->login, delivery->error.message);
+        else
+            printf("%s: ~/" DEPLOY_FOLDER "/%s, %s sent\n", delivery->place->login, build_name(),
+                   format_bytes(delivery->sent_bytes).text);
+        exit_status = exit_status ? exit_status : exit_status_of(delivery->error.status);
+    }
+    return exit_status;
+}

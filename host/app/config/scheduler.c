@@ -1,0 +1,113 @@
+#include "app/config/scheduler.h"
+
+#include "app/io/units.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+/* Launchers nest, so the innermost comes first, and all values come from one of them. */
+static const struct scheduler {
+    const char *name;
+    const char *rank;
+    const char *world;
+    const char *local_rank;
+    const char *local_world;
+    const char *host_count;
+    const char *first_host;
+    const char *job[2]; /* what tells two jobs on one host apart */
+    const char *advice;
+} SCHEDULERS[] = {
+    {"THORRING_RANK", "THORRING_RANK", "THORRING_WORLD"},
+    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+     .first_host = "MASTER_ADDR", .job = {"MASTER_PORT"}},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE", .job = {"PMIX_NAMESPACE"},
+     .advice = "; mpirun passes a variable on with -x NAME"},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    /* sbatch sets SLURM_PROCID for its script too, but none of a step's variables. */
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
+     .host_count = "SLURM_STEP_NUM_NODES", .first_host = "SLURM_STEP_NODELIST",
+     .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"Kubernetes", "JOB_COMPLETION_INDEX", "THORRING_WORLD"},
+};
+
+static const char *variable(const char *name)
+{
+    const char *value = name ? getenv(name) : NULL;
+    return value ? value : "";
+}
+
+static bool is_ours(const struct scheduler *scheduler)
+{
+    return strcmp(scheduler->world, "THORRING_WORLD") == 0;
+}
+
+static bool is_present(const struct scheduler *scheduler)
+{
+    /* srun may set MPICH's rank and size, and its own variables say more. */
+    if (strcmp(scheduler->name, "mpiexec") == 0 && !*variable(scheduler->local_rank) &&
+        *variable("SLURM_STEP_NUM_TASKS"))
+        return false;
+    return *variable(scheduler->rank) && (*variable(scheduler->world) || is_ours(scheduler));
+}
+
+/* Leaves `*number` alone if the variable is not set. */
+static thorring_status read_number(const char *name, int least, int most, int *number,
+                                   struct error *error)
+{
+    uint64_t value;
+    if (!*variable(name))
+        return THORRING_OK;
+    if (!parse_count(variable(name), &value) || value < (uint64_t)least || value > (uint64_t)most)
+        return FAIL(error, THORRING_INVALID_ARGUMENT,
+                    "%s is '%.40s': the limit is a whole number from %d to %d", name,
+                    variable(name), least, most);
+    *number = (int)value;
+    return THORRING_OK;
+}
+
+/* Of a list such as Slurm's "thor[03-05,9]-a,other", which gives "thor03-a". */
+static void copy_first_host(const char *list, char *host, size_t capacity)
+{
+    while (*list && *list != ',') {
+        bool is_range = *list == '[';
+        int length = (int)(is_range ? strcspn(++list, "-,]") : strcspn(list, "[,"));
+        text_append(host, capacity, "%.*s", length, list);
+        list += is_range ? strcspn(list, "]") : (size_t)length;
+        list += *list == ']';
+    }
+}
+
+/* MASTER_PORT is taken by PyTorch's own store. Ours is drawn from the job's identity, below the
+ * ports that Linux hands out. */
+static void suggest_rendezvous(const struct scheduler *scheduler, struct placement *placement)
+{
+    char *text = placement->rendezvous;
+    bool on_one_host = strcmp(variable(scheduler->host_count), "1") == 0 ||
+                       (*variable(scheduler->local_world) &&
+                        strcmp(variable(scheduler->local_world), variable(scheduler->world)) == 0);
+    copy_first_host(on_one_host ? "127.0.0.1" : variable(scheduler->first_host), text,
+                    sizeof placement->rendezvous);
+    uint64_t hash = 0;
+    for (size_t i = 0; i < LENGTH(scheduler->job); i++)
+        hash = XXH64(variable(scheduler->job[i]), strlen(variable(scheduler->job[i])), hash);
+    if (*text)
+        text_append(text, sizeof placement->rendezvous, ":%u", 20000 + (unsigned)(hash % 9000));
+}
+
+thorring_status scheduler_find(struct placement *placement, struct error *error)
+{
+    *placement = (struct placement){.local_rank = -1, .advice = ""};
+    const struct scheduler *found = SCHEDULERS;
+    while (!is_present(found))
+        if (++found == SCHEDULERS + LENGTH(SCHEDULERS))
+            return THORRING_OK;
+    placement->scheduler = found->name;
+    placement->merges_output = !is_ours(found);
+    placement->advice = found->advice ? found->advice : "";
+    suggest_rendezvous(found, placement);
+    TRY(read_number(found->world, 1, THORRING_MAX_RANKS, &placement->world, error));
+    TRY(read_number(found->rank, 0, THORRING_MAX_RANKS - 1, &placement->rank, error));
+    return read_number(found->local_rank, 0, THORRING_MAX_RANKS - 1, &placement->local_rank, error);
+}

@@ -1,0 +1,50 @@
+#include "app/io/console.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ERASE_LINE "\r\033[K"
+
+static bool progress_shown; /* guarded by the lock of stderr */
+
+static void defuse(char *text)
+{
+    for (; *text; text++)
+        if (((unsigned char)*text < ' ' && *text != '\n' && *text != '\t') || *text == '\x7f')
+            *text = '?';
+}
+
+void console_put(FILE *stream, const char *text)
+{
+    for (char safe[4096]; *text; text += strlen(safe)) {
+        COPY_TEXT(safe, text);
+        defuse(safe);
+        fputs(safe, stream);
+    }
+}
+
+void console_say(const char *format, ...)
+{
+    char line[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    defuse(line);
+    flockfile(stderr);
+    fprintf(stderr, "%s%s\n", progress_shown ? ERASE_LINE : "", line);
+    progress_shown = false;
+    funlockfile(stderr);
+}
+
+void console_progress(const char *text)
+{
+    if (!isatty(STDERR_FILENO))
+        return;
+    flockfile(stderr);
+    if (progress_shown || *text)
+        fprintf(stderr, ERASE_LINE "%.79s", text);
+    progress_shown = *text != '\0';
+    funlockfile(stderr);
+}

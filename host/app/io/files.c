@@ -1,0 +1,188 @@
+#include "app/io/files.h"
+
+#include "app/io/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
+
+static thorring_status read_stream(FILE *file, const char *path, uint64_t limit_bytes, char *text,
+                                   struct error *error)
+{
+    size_t length = fread(text, 1, limit_bytes + 1, file);
+    if (ferror(file))
+        return INVALID("cannot read %s: %m", path);
+    if (length > limit_bytes)
+        return INVALID("%s is over the limit of %s", path, format_bytes(limit_bytes).text);
+    if (memchr(text, '\0', length))
+        return INVALID("%s is not UTF-8 text", path);
+    text[length] = '\0';
+    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
+        memmove(text, text + 3, length - 2);
+    return THORRING_OK;
+}
+
+thorring_status read_text_file(const char *path, uint64_t limit_bytes, char **text,
+                               struct error *error)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return INVALID("cannot read %s: %m", path);
+    char *contents = malloc(limit_bytes + 1);
+    thorring_status status =
+        contents ? read_stream(file, path, limit_bytes, contents, error) : FAIL_MEMORY(error);
+    fclose(file);
+    if (status == THORRING_OK)
+        *text = contents;
+    else
+        free(contents);
+    return status;
+}
+
+thorring_status read_at(int fd, const char *path, void *data, uint64_t bytes, uint64_t offset,
+                        struct error *error)
+{
+    for (uint64_t done = 0; done < bytes;) {
+        ssize_t count = pread(fd, (char *)data + done, bytes - done, (off_t)(offset + done));
+        if (count < 0)
+            return INVALID("cannot read %s: %m", path);
+        if (count == 0)
+            return INVALID("%s is truncated: it ends at byte %" PRIu64, path, offset + done);
+        done += (uint64_t)count;
+    }
+    return THORRING_OK;
+}
+
+thorring_status path_beside(const char *path, const char *name, char beside[static PATH_MAX],
+                            struct error *error)
+{
+    const char *slash = strrchr(path, '/');
+    int length =
+        snprintf(beside, PATH_MAX, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+    return length < PATH_MAX ? THORRING_OK : INVALID("the path of %s is too long", name);
+}
+
+static thorring_status cannot_write(const struct draft *draft, struct error *error)
+{
+    bool bad_path = errno == ENOENT || errno == ENOTDIR || errno == EISDIR ||
+                    errno == ENAMETOOLONG || errno == ELOOP || errno == EACCES || errno == EROFS;
+    return FAIL(error, bad_path ? THORRING_INVALID_ARGUMENT : THORRING_UNAVAILABLE,
+                "cannot write %s: %m%s", draft->path, errno == ENOSPC ? " (the disk is full)" : "");
+}
+
+static thorring_status choose_temporary(struct draft *draft, struct error *error)
+{
+    char name[32];
+    snprintf(name, sizeof name, ".thorring-%08x%08x", randombytes_random(), randombytes_random());
+    return path_beside(draft->path, name, draft->temporary, error);
+}
+
+/* A file with no name vanishes however the process ends. NFS has none, and gets a hidden name. */
+static thorring_status create(struct draft *draft, struct error *error)
+{
+    char folder[PATH_MAX];
+    TRY(path_beside(draft->path, ".", folder, error));
+    draft->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (draft->fd < 0 && errno == EOPNOTSUPP) {
+        TRY(choose_temporary(draft, error));
+        draft->fd = open(draft->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    }
+    return THORRING_OK;
+}
+
+thorring_status draft_open(struct draft *draft, const char *path, uint64_t bytes,
+                           struct error *error)
+{
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    bool usable = exists || errno == ENOENT;
+    draft->streams = exists && !S_ISREG(old.st_mode);
+    /* Through a symbolic link, it is the file that is replaced. */
+    if (!exists || draft->streams || !realpath(path, draft->path))
+        COPY_TEXT(draft->path, path);
+    if (!usable)
+        return cannot_write(draft, error);
+    if (draft->streams)
+        draft->fd = open(path, O_WRONLY | O_CLOEXEC);
+    else
+        TRY(create(draft, error));
+    if (draft->fd < 0)
+        return cannot_write(draft, error);
+    draft->open = true;
+    if (draft->streams)
+        return THORRING_OK;
+    if (exists)
+        fchmod(draft->fd, old.st_mode & ACCESSPERMS);
+    if (bytes > 0 && fallocate(draft->fd, 0, 0, (off_t)bytes) < 0 && errno != EOPNOTSUPP)
+        return cannot_write(draft, error);
+    return THORRING_OK;
+}
+
+thorring_status draft_write(struct draft *draft, const void *data, uint64_t bytes,
+                            struct error *error)
+{
+    for (uint64_t done = 0; done < bytes;) {
+        ssize_t count = write(draft->fd, (const char *)data + done, bytes - done);
+        if (count < 0)
+            return cannot_write(draft, error);
+        done += (uint64_t)count;
+    }
+    return THORRING_OK;
+}
+
+thorring_status draft_sync(struct draft *draft, struct error *error)
+{
+    return draft->streams || fsync(draft->fd) == 0 ? THORRING_OK : cannot_write(draft, error);
+}
+
+thorring_status draft_commit(struct draft *draft, struct error *error)
+{
+    if (draft->streams)
+        return THORRING_OK;
+    if (!*draft->temporary) {
+        char unnamed[32];
+        snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", draft->fd);
+        TRY(choose_temporary(draft, error));
+        if (linkat(AT_FDCWD, unnamed, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW) < 0)
+            return cannot_write(draft, error);
+    }
+    if (rename(draft->temporary, draft->path) < 0)
+        return cannot_write(draft, error);
+    *draft->temporary = '\0';
+    return THORRING_OK;
+}
+
+void draft_close(struct draft *draft)
+{
+    if (!draft->open)
+        return;
+    close(draft->fd);
+    if (*draft->temporary)
+        unlink(draft->temporary);
+    draft->open = false;
+}
+
+static thorring_status write_line(struct draft *draft, const char *path, const char *text,
+                                  struct error *error)
+{
+    TRY(draft_open(draft, path, 0, error));
+    TRY(draft_write(draft, text, strlen(text), error));
+    TRY(draft_write(draft, "\n", 1, error));
+    TRY(draft_sync(draft, error));
+    return draft_commit(draft, error);
+}
+
+thorring_status write_text_file(const char *path, const char *text, struct error *error)
+{
+    struct draft draft = {0};
+    thorring_status status = write_line(&draft, path, text, error);
+    draft_close(&draft);
+    return status;
+}

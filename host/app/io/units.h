@@ -1,0 +1,21 @@
+/* Quantities as people write them. */
+#pragma once
+
+#include "base/base.h"
+
+/* "14GB" is decimal, "14GiB" and "14G" are binary, and a bare number is bytes. */
+bool parse_bytes(const char *text, uint64_t *bytes);
+/* "250ms", "10s", "10m", "1h", "30d"; a bare number is seconds. */
+bool parse_duration_ms(const char *text, uint64_t *ms);
+/* Bits a second: "25gbit", "25Gbps", "25GbE", "500mbit". "off" is 0, and nothing else is. */
+bool parse_rate(const char *text, uint64_t *bps);
+bool parse_count(const char *text, uint64_t *count);
+
+struct quantity {
+    char text[32];
+};
+
+struct quantity format_bytes(uint64_t bytes);
+struct quantity format_seconds(double seconds);
+/* 0 is "off". */
+struct quantity format_rate(uint64_t bps);

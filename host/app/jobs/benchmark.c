@@ -1,0 +1,433 @@
+#include "app/jobs/benchmark.h"
+
+#include "app/config/shaping.h"
+#include "app/io/progress.h"
+#include "app/io/units.h"
+#include "app/jobs/capture_range.h"
+#include "app/jobs/check.h"
+#include "app/jobs/fault_injection.h"
+#include "app/launch/shaper.h"
+#include "app/records/result.h"
+#include "app/tensors/safetensors.h"
+#include "base/thread.h"
+#include "base/trace.h"
+#include "program/workload.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+struct benchmark {
+    struct benchmark_plan *plan;
+    const struct options *options;
+    const char *engine;
+    struct job job;
+    struct gradient gradient;
+    struct checker checker;
+    struct fault_injection injection;
+    struct clock clock;
+    struct window window;
+    struct script shaper;
+    bool saves_here;
+    struct saving saving;
+    struct rank_record record;
+    struct result result;
+};
+
+static thorring_status compare_options(struct benchmark *benchmark, struct error *error)
+{
+    const struct options *options = benchmark->options;
+    char text[JOB_TEXT_BYTES] = "";
+    if (options->input || options->example)
+        text_append(text, sizeof text, options->input ? "--input" : "--example");
+    else
+        text_append(text, sizeof text, "--size %" PRIu64 " --dtype %s", options->bytes,
+                    thorring_dtype_name(options->dtype));
+    text_append(text, sizeof text, " --op %s --steps %" PRIu64 " --warmup %" PRIu64,
+                thorring_op_name(options->op), options->steps, options->warmup);
+    if (options->shaping)
+        text_append(text, sizeof text, " --link-rate %s by %s",
+                    format_rate(options->link_rate_bps).text, shaping_name(options->shaping));
+    return job_compare(&benchmark->job, "the ranks' options differ", text, error);
+}
+
+/* A private network's lanes make their speed up. */
+static uint64_t speed_of(const struct benchmark *benchmark, const thorring_lane *lane)
+{
+    return benchmark->options->shaping == SHAPING_PRIVATE ? 0 : lane->speed_bps;
+}
+
+static thorring_status shape_lanes(struct benchmark *benchmark, struct error *error)
+{
+    uint64_t own = benchmark->record.link_rate_bps;
+    uint64_t all[THORRING_MAX_RANKS];
+    TRY(job_gather(&benchmark->job, &own, all, sizeof own, error));
+    bool alike = true;
+    for (unsigned rank = 0; rank < benchmark->job.world; rank++)
+        alike &= all[rank] == own;
+    return job_agree(&benchmark->job,
+                     own ? shaper_start(&benchmark->shaper, benchmark->job.comm, own, alike, error)
+                         : THORRING_OK,
+                     error);
+}
+
+static thorring_status announce_lanes(struct benchmark *benchmark, struct error *error)
+{
+    char text[JOB_TEXT_BYTES] = "lanes";
+    const thorring_lane *lane;
+    for (int i = 0; (lane = thorring_comm_lane(benchmark->job.comm, i)); i++) {
+        if (!lane->chosen)
+            continue;
+        text_append(text, sizeof text, "%s %s", i ? "," : "", lane->name);
+        if (speed_of(benchmark, lane) > 0)
+            text_append(text, sizeof text, " (%g Gbit/s)", (double)lane->speed_bps / 1e9);
+    }
+    return job_announce(&benchmark->job, benchmark->engine,
+                        benchmark->job.world > 1 ? text : "one rank needs no lanes", error);
+}
+
+static thorring_status open_input(struct benchmark *benchmark, struct error *error)
+{
+    const struct options *options = benchmark->options;
+    struct gradient *gradient = &benchmark->gradient;
+    gradient->rank = benchmark->job.rank;
+    if (!options->input)
+        return gradient_invent(gradient, "gradient",
+                               options->example ? SOURCE_EXAMPLE : SOURCE_GENERATED, options->dtype,
+                               options->bytes, error);
+    char path[PATH_MAX];
+    TRY(path_for_rank(options->input, (int)gradient->rank, path, error));
+    TRY(safetensors_open(gradient, path, error));
+    for (size_t i = 0; i < gradient->tensor_count && options->op == THORRING_AVG; i++)
+        if (gradient->tensors[i].dtype == THORRING_I32)
+            return FAIL(error, THORRING_INVALID_ARGUMENT,
+                        "%s: tensor '%.200s' is I32, and integers have no average", path,
+                        gradient->tensors[i].name);
+    return THORRING_OK;
+}
+
+static bool same_file(const char *path, const char *other)
+{
+    struct stat a;
+    struct stat b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static thorring_status open_output(struct benchmark *benchmark, struct error *error)
+{
+    const struct options *options = benchmark->options;
+    benchmark->saves_here = benchmark->plan->saves && options->output &&
+                            (benchmark->job.rank == 0 || path_names_rank(options->output));
+    if (!benchmark->saves_here)
+        return THORRING_OK;
+    char path[PATH_MAX];
+    TRY(path_for_rank(options->output, (int)benchmark->job.rank, path, error));
+    bool is_input = false;
+    for (unsigned rank = 0; rank < benchmark->job.world && options->input; rank++) {
+        char input[PATH_MAX];
+        TRY(path_for_rank(options->input, (int)rank, input, error));
+        is_input |= same_file(path, input);
+    }
+    for (size_t i = 0; i < benchmark->gradient.shard_count; i++)
+        is_input |= same_file(path, benchmark->gradient.shards[i].path);
+    if (is_input)
+        return FAIL(error, THORRING_INVALID_ARGUMENT,
+                    "the output %s is also an input, which would be lost", path);
+    return saving_open(&benchmark->saving, &benchmark->gradient, path, error);
+}
+
+static thorring_status prepare(struct benchmark *benchmark, struct error *error)
+{
+    struct job *job = &benchmark->job;
+    TRY(announce_lanes(benchmark, error));
+    TRY(compare_options(benchmark, error));
+    TRY(fault_injection_share_faults(&benchmark->injection, error));
+    if (benchmark->options->shaping == SHAPING_HOSTS)
+        TRY(shape_lanes(benchmark, error));
+    TRY(job_agree(job, open_input(benchmark, error), error));
+    TRY(check_tensors_alike(job, &benchmark->gradient, error));
+    TRY(job_agree(job, gradient_check_room(&benchmark->gradient, job->comm, error), error));
+    TRY(job_agree(job, open_output(benchmark, error), error));
+    TRY(job_agree(job, gradient_allocate(&benchmark->gradient, job->comm, error), error));
+    return job_announce(job, benchmark->engine, thorring_comm_info(job->comm)->notes, error);
+}
+
+static thorring_status note_example(struct benchmark *benchmark, int32_t *values,
+                                    struct error *error)
+{
+    if (!benchmark->options->example)
+        return THORRING_OK;
+    const char *data;
+    TRY(gradient_view(&benchmark->gradient, 0, benchmark->gradient.bytes, &data, error));
+    memcpy(values, data, benchmark->gradient.bytes);
+    return THORRING_OK;
+}
+
+/* Called before and after a step, which leaves the differences in the record. */
+static void note_traffic(struct benchmark *benchmark, bool after)
+{
+    thorring_comm *comm = benchmark->job.comm;
+    struct rank_record *record = &benchmark->record;
+    record->sent_chunks = thorring_comm_sent_chunks(comm) - (after ? record->sent_chunks : 0);
+    record->lane_count = (uint32_t)thorring_comm_info(comm)->lane_count;
+    for (int i = 0; i < (int)record->lane_count; i++) {
+        struct lane_record *lane = &record->lanes[i];
+        COPY_TEXT(lane->name, thorring_comm_lane(comm, i)->name);
+        lane->speed_bps = speed_of(benchmark, thorring_comm_lane(comm, i));
+        lane->chosen = (uint64_t)thorring_comm_lane(comm, i)->chosen;
+        lane->sent_bytes = thorring_comm_sent_bytes(comm, i) - (after ? lane->sent_bytes : 0);
+    }
+}
+
+static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_record *record,
+                                     struct error *error)
+{
+    const struct gradient *gradient = &benchmark->gradient;
+    thorring_comm *comm = benchmark->job.comm;
+    uint64_t late_ms = min_u64(benchmark->options->late_ms[benchmark->job.rank], UINT32_MAX);
+    if (late_ms > 0)
+        poll_for(NULL, 0, late_ms * MS);
+    for (const struct group *group = gradient->groups;
+         group < gradient->groups + gradient->group_count; group++) {
+        char *values = gradient->memory + group->offset;
+        TRY(called(thorring_all_reduce(values, values, group->count, group->dtype,
+                                       benchmark->options->op, comm, NULL),
+                   error));
+        const thorring_timing *timing = thorring_comm_timing(comm);
+        benchmark->checker.engines[group - gradient->groups] = timing->engine;
+        if (record && group_bytes(group) >= benchmark->clock.largest_bytes) {
+            benchmark->result.method =
+                (struct method_record){timing->engine, timing->compressed, timing->reason};
+            record->share = timing->share;
+        }
+        if (record)
+            clock_add_call(&benchmark->clock, comm, group_bytes(group), record);
+    }
+    return THORRING_OK;
+}
+
+/* The control connections' barrier lets ranks go some 100 us apart, and where they share cores the
+ * first to finish would disturb the last. An empty sum on each side keeps that out of a small step.
+ * In a capture it would only mislead. */
+static thorring_status fence(struct benchmark *benchmark, bool planted, struct error *error)
+{
+    if (planted || benchmark->gradient.bytes > MIB || benchmark->plan->options->nsys ||
+        engine_is_nccl(benchmark->plan->config.engine))
+        return THORRING_OK;
+    return called(
+        thorring_all_reduce(NULL, NULL, 0, THORRING_I32, THORRING_SUM, benchmark->job.comm, NULL),
+        error);
+}
+
+static thorring_status time_step(struct benchmark *benchmark, uint64_t step, bool planted,
+                                 double *slowest_s, struct error *error)
+{
+    struct job *job = &benchmark->job;
+    struct rank_record *record = step ? &benchmark->record : NULL;
+    progress_phase("reducing", benchmark->gradient.bytes / job->world * 2 * (job->world - 1));
+    progress_follow(job->comm);
+    TRY(called(thorring_barrier(job->comm), error));
+    TRY(fence(benchmark, planted, error));
+    note_traffic(benchmark, false);
+
+    uint64_t range = trace_begin(TRACE_STEP, step);
+    uint64_t start_ns = now_ns();
+    thorring_status status = reduce_groups(benchmark, record, error);
+    uint64_t elapsed_ns = now_ns() - start_ns;
+    trace_end(&range);
+    TRY(status);
+    note_traffic(benchmark, true);
+    TRY(fence(benchmark, planted, error));
+    return clock_end_step(&benchmark->clock, job, elapsed_ns, record, slowest_s, error);
+}
+
+/* `step` is 0 for a warm-up. */
+static thorring_status take_step(struct benchmark *benchmark, uint64_t step, double *seconds,
+                                 struct error *error)
+{
+    uint64_t wrong;
+    bool planted;
+    atomic_store(&benchmark->injection.step, step);
+    TRY(job_agree(&benchmark->job, gradient_fill(&benchmark->gradient, error), error));
+    TRY(note_example(benchmark, benchmark->record.before, error));
+    TRY(fault_injection_begin_step(&benchmark->injection, step, &planted, error));
+    if (step > 0)
+        TRY(clock_begin_step(&benchmark->clock, &benchmark->job, planted, &benchmark->record,
+                             error));
+    TRY(time_step(benchmark, step, planted, seconds, error));
+    if (planted)
+        job_say(&benchmark->job, "%s: step %" PRIu64 " came through its fault", benchmark->engine,
+                step);
+    TRY(note_example(benchmark, benchmark->record.after, error));
+    TRY(check_result(&benchmark->checker, &benchmark->job, &benchmark->gradient, &wrong, error));
+    benchmark->result.wrong = max_u64(benchmark->result.wrong, wrong);
+    return THORRING_OK;
+}
+
+/* The user's NCCL_SOCKET_IFNAME may lead NCCL off the lanes that were shaped. */
+static thorring_status check_lanes_shaped(const struct benchmark *benchmark, struct error *error)
+{
+    const struct rank_record *record = &benchmark->record;
+    for (const struct lane_record *lane = record->lanes; lane < record->lanes + record->lane_count;
+         lane++)
+        if (benchmark->options->shaping && !lane->chosen &&
+            lane->sent_bytes > benchmark->gradient.bytes / 10 + 64 * KIB)
+            return FAIL(error, THORRING_UNAVAILABLE,
+                        "the link rate was not enforced: NCCL sent on %s, which is no lane; unset "
+                        "NCCL_SOCKET_IFNAME",
+                        lane->name);
+    return THORRING_OK;
+}
+
+static thorring_status take_steps(struct benchmark *benchmark, struct error *error)
+{
+    const struct options *options = benchmark->options;
+    for (uint64_t step = 0; step < options->warmup; step++) {
+        double untimed;
+        progress_heading("%s, warm-up %" PRIu64 " of %" PRIu64, benchmark->engine, step + 1,
+                         options->warmup);
+        TRY(take_step(benchmark, 0, &untimed, error));
+    }
+    TRY(window_open(&benchmark->window, &benchmark->job, error));
+    for (uint64_t step = 0; step < options->steps; step++) {
+        progress_heading("%s, step %" PRIu64 " of %" PRIu64, benchmark->engine, step + 1,
+                         options->steps);
+        TRY(take_step(benchmark, step + 1, &benchmark->result.step_s[step], error));
+    }
+    atomic_store(&benchmark->injection.step, 0);
+    return job_agree(&benchmark->job, check_lanes_shaped(benchmark, error), error);
+}
+
+/* No rank replaces its earlier output until every rank has the new one on disk. */
+static thorring_status save(struct benchmark *benchmark, struct error *error)
+{
+    if (benchmark->result.wrong > 0)
+        return THORRING_OK;
+    bool here = benchmark->saves_here;
+    progress_heading("%s", benchmark->engine);
+    TRY(job_agree(&benchmark->job,
+                  here ? saving_write(&benchmark->saving, &benchmark->gradient,
+                                      benchmark->checker.hash, error)
+                       : THORRING_OK,
+                  error));
+    return job_agree(&benchmark->job, here ? saving_commit(&benchmark->saving, error) : THORRING_OK,
+                     error);
+}
+
+static thorring_status summarise(struct benchmark *benchmark, json_t **json, struct error *error)
+{
+    const thorring_info *info = thorring_comm_info(benchmark->job.comm);
+    const struct gradient *gradient = &benchmark->gradient;
+    struct rank_record *record = &benchmark->record;
+    struct result *result = &benchmark->result;
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    COPY_TEXT(record->host, info->host);
+    COPY_TEXT(record->gpu, info->gpu);
+    COPY_TEXT(record->nccl_variables, info->nccl_variables);
+    record->device = info->device;
+    record->path = info->path;
+    record->hash = benchmark->checker.hash;
+    sort_ascending(benchmark->clock.late_s, benchmark->clock.steps);
+    record->late_s = benchmark->clock.late_s[(benchmark->clock.steps - 1) / 2];
+    record->peak_rss_bytes = (uint64_t)usage.ru_maxrss * KIB;
+    TRY(job_gather(&benchmark->job, record, result->ranks, sizeof *record, error));
+    result->engine = benchmark->plan->config.engine;
+    result->compress = benchmark->plan->config.compress;
+    result->nccl_version = info->nccl_version;
+    result->nccl_topology = info->nccl_topology;
+    result->dtype =
+        gradient->group_count > 1 ? "mixed" : thorring_dtype_name(gradient->groups[0].dtype);
+    result->op = benchmark->options->op;
+    result->bytes = gradient->bytes;
+    result->example = benchmark->options->example;
+    result->link_rate_bps = benchmark->options->shaping ? benchmark->options->link_rate_bps : 0;
+    result->shaping = shaping_name(benchmark->options->shaping);
+    result->world = benchmark->job.world;
+    result->steps = benchmark->options->steps;
+    *json = result_to_json(result);
+    return *json ? THORRING_OK : FAIL_MEMORY(error);
+}
+
+static thorring_status conduct(struct benchmark *benchmark, thorring_comm *comm, json_t **result,
+                               struct error *error)
+{
+    benchmark->result.step_s = calloc(benchmark->options->steps, sizeof *benchmark->result.step_s);
+    benchmark->clock.late_s = calloc(benchmark->options->steps, sizeof *benchmark->clock.late_s);
+    if (!benchmark->result.step_s || !benchmark->clock.late_s)
+        return FAIL_MEMORY(error);
+    TRY(job_form(&benchmark->job, comm, error));
+    TRY(prepare(benchmark, error));
+    TRY(take_steps(benchmark, error));
+    TRY(save(benchmark, error));
+    return summarise(benchmark, result, error);
+}
+
+void benchmark_take_place(struct benchmark_plan *plan)
+{
+    const struct options *options = plan->options;
+    if (options->shaping == SHAPING_PACING)
+        plan->config.link_rate_bps = shaping_rate_of(options, (unsigned)plan->place);
+    if (engine_is_nccl(plan->config.engine))
+        plan->config.compress = THORRING_COMPRESS_OFF;
+    trace_name_thread("thorring main");
+    if (plan->config.device != THORRING_DEVICE_CPU)
+        workload_choose_gpu(options->local_rank < 0 ? plan->place : options->local_rank);
+}
+
+static thorring_status join_and_conduct(struct benchmark *benchmark, json_t **result,
+                                        struct error *error)
+{
+    thorring_config *config = &benchmark->plan->config;
+    thorring_comm *comm;
+    TRY(fault_injection_open(&benchmark->injection, config, error));
+    if (benchmark->options->shaping)
+        benchmark->record.link_rate_bps =
+            shaping_rate_of(benchmark->options, (unsigned)benchmark->plan->place);
+    benchmark_take_place(benchmark->plan);
+    thorring_status status = called(thorring_comm_create(config, &comm), error);
+    if (status == THORRING_OK)
+        status = conduct(benchmark, comm, result, error);
+    progress_phase("finishing", 0);
+    if (status != THORRING_OK)
+        *result = fault_injection_conclude(&benchmark->injection, comm, error);
+    benchmark->plan->stuck = thorring_comm_destroy(comm) != THORRING_OK;
+    if (benchmark->plan->stuck && status != THORRING_BUFFERS_IN_USE)
+        job_say(&benchmark->job, "%s: %s", benchmark->engine, thorring_last_error());
+    /* An abort that hung while the communicator was being made shows in no status. */
+    benchmark->plan->stuck |= !comm && engine_is_nccl(config->engine);
+    fault_injection_close(&benchmark->injection);
+    /* Last, because a profiler may hold up the whole process when its capture ends. */
+    window_close(&benchmark->window);
+    script_stop(&benchmark->shaper);
+    return status;
+}
+
+thorring_status benchmark_run(struct benchmark_plan *plan, json_t **result, struct error *error)
+{
+    struct benchmark *benchmark = calloc(1, sizeof *benchmark);
+    if (!benchmark)
+        return FAIL_MEMORY(error);
+    benchmark->plan = plan;
+    benchmark->options = plan->options;
+    benchmark->engine = thorring_engine_name(plan->config.engine);
+    benchmark->job.log = plan->log;
+    benchmark->injection.options = plan->options;
+    benchmark->injection.clock = &benchmark->clock;
+    benchmark->injection.job = &benchmark->job;
+    benchmark->checker.op = plan->options->op;
+    progress_heading("%s", benchmark->engine);
+    thorring_status status = progress_start(plan->log.show_progress, error);
+    if (status == THORRING_OK) {
+        status = join_and_conduct(benchmark, result, error);
+        progress_stop();
+    }
+    saving_close(&benchmark->saving);
+    gradient_close(&benchmark->gradient);
+    free(benchmark->result.step_s);
+    free(benchmark->clock.late_s);
+    free(benchmark);
+    return status;
+}

@@ -1,0 +1,219 @@
+#include "app/jobs/fault_injection.h"
+
+#include "app/io/console.h"
+#include "app/io/exit_status.h"
+#include "app/records/failure.h"
+#include "base/thread.h"
+#include "program/workload.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static json_t *account(struct fault_injection *injection, const thorring_verdict *verdict,
+                       const thorring_timing *timing, bool abort_hung)
+{
+    uint64_t step = atomic_load(&injection->step);
+    bool has_clock = step > 0 && atomic_load(&injection->clock->origin_ns);
+    json_t *failure = failure_to_json(verdict, injection->config->engine, step);
+    failure_add_account(failure, injection->config->rank,
+                        has_clock ? json_real(clock_seconds(injection->clock, verdict->known_ns))
+                                  : NULL,
+                        verdict, abort_hung);
+    if (has_clock && timing) {
+        struct timeline_record timeline;
+        clock_draw_timeline(injection->clock, timing, &timeline);
+        json_object_set_new(json_array_get(json_object_get(failure, "accounts"), 0), "timeline",
+                            timeline_to_json(&timeline));
+    }
+    return failure;
+}
+
+json_t *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
+                                 struct error *error)
+{
+    bool hung = error->status == THORRING_BUFFERS_IN_USE;
+    thorring_verdict verdict;
+    if (injection->job->all_know) {
+        verdict_from_error(&verdict, error);
+        verdict.agreed = true;
+    } else {
+        thorring_comm_abort(comm, error->message);
+        verdict = *thorring_last_verdict();
+        if (comm && !hung)
+            COPY_TEXT(error->message, verdict.message);
+    }
+    json_t *failure = account(injection, &verdict, thorring_comm_timing(comm), hung);
+    if (comm)
+        json_object_set_new(failure, "device",
+                            json_string(thorring_device_name(thorring_comm_info(comm)->device)));
+    return failure;
+}
+
+/* A thread that is stuck inside a driver or inside NCCL never comes back to see the verdict. And
+ * if every rank is stuck on its GPU between two calls, nobody is left to reach one. */
+static void *guard(void *argument)
+{
+    struct fault_injection *injection = argument;
+    const thorring_config *config = injection->config;
+    uint64_t patience_ms = 2 * min_u64(config->abort_timeout_ms, UINT32_MAX) +
+                           3 * min_u64(config->timeout_ms, UINT32_MAX);
+    const uint64_t gpu_patience_ms =
+        patience_ms + (config->arrival_timeout_ms ? min_u64(config->arrival_timeout_ms, UINT32_MAX)
+                                                  : DEFAULT_ARRIVAL_TIMEOUT_MS);
+    struct pollfd over = {.fd = injection->over_wakeup, .events = POLLIN};
+    for (; !over.revents; poll_for(&over, 1, 250 * MS)) {
+        if (workload_waited_ns() > gpu_patience_ms * MS) {
+            console_say("thorring: rank %d ends, because its GPU has not finished a kernel or a "
+                        "copy after %g s. Look in dmesg for GPU errors.",
+                        config->rank, to_seconds(gpu_patience_ms * MS));
+            _exit(EXIT_FAILED);
+        }
+        pthread_mutex_lock(&injection->lock);
+        if (injection->verdict_ns && now_ns() - injection->verdict_ns > patience_ms * MS) {
+            console_say(
+                "thorring: %s\n  Rank %d was still busy %g s later, and ends without cleaning up.",
+                injection->message, config->rank, to_seconds(patience_ms * MS));
+            _exit(EXIT_FAILED);
+        }
+        pthread_mutex_unlock(&injection->lock);
+    }
+    return NULL;
+}
+
+static void on_verdict(const thorring_verdict *verdict, void *context)
+{
+    struct fault_injection *injection = context;
+    if (injection->job->log.tell_verdict)
+        injection->job->log.tell_verdict(account(injection, verdict, NULL, false));
+    pthread_mutex_lock(&injection->lock);
+    if (verdict->known_ns > injection->settled_ns) {
+        COPY_TEXT(injection->message, verdict->message);
+        injection->verdict_ns = now_ns();
+        atomic_store(&injection->has_verdict, true);
+    }
+    pthread_mutex_unlock(&injection->lock);
+}
+
+static void settle(struct fault_injection *injection, uint64_t settled_ns)
+{
+    pthread_mutex_lock(&injection->lock);
+    injection->settled_ns = settled_ns;
+    injection->verdict_ns = 0;
+    atomic_store(&injection->has_verdict, false);
+    pthread_mutex_unlock(&injection->lock);
+}
+
+void fault_injection_recover(struct fault_injection *injection)
+{
+    settle(injection, NEVER);
+}
+
+void fault_injection_resume(struct fault_injection *injection)
+{
+    settle(injection, now_ns());
+}
+
+thorring_status fault_injection_open(struct fault_injection *injection, thorring_config *config,
+                                     struct error *error)
+{
+    injection->config = config;
+    config->on_verdict = on_verdict;
+    config->context = injection;
+    /* In NCCL's trees a rank may send nothing to its right, and a cut there would do nothing. */
+    for (unsigned i = 0; i < injection->options->faults.count; i++)
+        if (injection->options->faults.list[i].kind == FAULT_CUT && engine_is_nccl(config->engine))
+            setenv("NCCL_ALGO", "Ring", 0);
+    TRY(wakeup_open(&injection->over_wakeup, error));
+    pthread_mutex_init(&injection->lock, NULL);
+    TRY(thread_start(&injection->guard, "guard", guard, injection, error));
+    injection->is_guarded = true;
+    return THORRING_OK;
+}
+
+void fault_injection_close(struct fault_injection *injection)
+{
+    if (!injection->is_guarded)
+        return;
+    wakeup_signal(injection->over_wakeup);
+    pthread_join(injection->guard, NULL);
+    pthread_mutex_destroy(&injection->lock);
+    close_fd(&injection->over_wakeup);
+}
+
+static thorring_status adopt(struct fault_injection *injection, const struct fault *fault,
+                             struct error *error)
+{
+    struct faults *faults = &injection->faults;
+    if (fault->kind >= FAULT_KINDS)
+        return FAIL(error, THORRING_PROTOCOL_ERROR, "a rank named a fault of no known kind");
+    TRY(fault_check(fault, injection->job->world, injection->options->steps, error));
+    for (const struct fault *known = faults->list; known < faults->list + faults->count; known++)
+        if (known->rank == fault->rank)
+            return memcmp(known, fault, sizeof *fault) == 0
+                       ? THORRING_OK
+                       : FAIL(error, THORRING_INVALID_ARGUMENT, "rank %u is given two faults",
+                              fault->rank);
+    if (faults->count + 1 == injection->job->world)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "the faults leave no rank to survive them");
+    if (faults->count == MAX_FAULTS)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "the limit is %d faults", MAX_FAULTS);
+    faults->list[faults->count++] = *fault;
+    return THORRING_OK;
+}
+
+thorring_status fault_injection_share_faults(struct fault_injection *injection, struct error *error)
+{
+    struct job *job = injection->job;
+    struct faults all[THORRING_MAX_RANKS];
+    TRY(job_gather(job, &injection->options->faults, all, sizeof *all, error));
+    thorring_status status = THORRING_OK;
+    for (unsigned rank = 0; rank < job->world; rank++)
+        for (unsigned i = 0; i < min_u64(all[rank].count, MAX_FAULTS) && !status; i++)
+            status = adopt(injection, &all[rank].list[i], error);
+    job->all_know = status != THORRING_OK;
+    return status;
+}
+
+static void strike(thorring_comm *comm, void *context)
+{
+    struct fault_injection *injection = context;
+    if (injection->job->log.report_injection)
+        injection->job->log.report_injection(clock_seconds(injection->clock, now_ns()));
+    if (injection->own_kind == FAULT_ABORT)
+        thorring_comm_abort(comm, "as --fault asked");
+    else if (!fault_spares_process(injection->own_kind))
+        kill(getpid(), injection->own_kind == FAULT_KILL ? SIGKILL : SIGSTOP);
+}
+
+thorring_status fault_injection_plant(struct fault_injection *injection, const struct fault *fault,
+                                      struct error *error)
+{
+    static const thorring_fault_kind kinds[FAULT_KINDS] = {[FAULT_HANG] = THORRING_FAULT_HANG,
+                                                           [FAULT_SKIP] = THORRING_FAULT_SKIP,
+                                                           [FAULT_CUT] = THORRING_FAULT_CUT};
+    struct job *job = injection->job;
+    if (fault->rank == job->rank)
+        injection->own_kind = fault->kind;
+    if (fault->kind == FAULT_SKIP && !injection->config->arrival_timeout_ms)
+        job_say(job, "rank %u will be waited for until --arrival-timeout, which is 10m",
+                fault->rank);
+    thorring_fault planted = {kinds[fault->kind], (int)fault->rank,
+                              fault->exchanges == HALFWAY ? (int)job->world - 1 : fault->exchanges,
+                              strike, injection};
+    return called(thorring_plant_fault(job->comm, &planted), error);
+}
+
+thorring_status fault_injection_begin_step(struct fault_injection *injection, uint64_t step,
+                                           bool *planted, struct error *error)
+{
+    *planted = false;
+    for (unsigned i = 0; i < injection->faults.count; i++) {
+        if (injection->faults.list[i].step == step) {
+            TRY(fault_injection_plant(injection, &injection->faults.list[i], error));
+            *planted = true;
+        }
+    }
+    return THORRING_OK;
+}

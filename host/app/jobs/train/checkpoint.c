@@ -1,0 +1,174 @@
+#include "app/jobs/train/checkpoint.h"
+
+#include <inttypes.h>
+
+thorring_status checkpoint_prepare(struct checkpoint_store *store, struct error *error)
+{
+    struct job *job = store->job;
+    uint64_t folders[THORRING_MAX_RANKS];
+    TRY(job_agree(
+        job, store->identity ? THORRING_OK : store_open(&store->folder, &store->identity, error),
+        error));
+    TRY(job_gather(job, &store->identity, folders, sizeof *folders, error));
+    store->writes = true;
+    for (unsigned rank = 0; rank < job->rank; rank++)
+        store->writes &= folders[rank] != store->identity;
+    return THORRING_OK;
+}
+
+/* Gives every rank the writers' hash, and the time that the slowest took. */
+static thorring_status compare_writes(struct job *job, bool has_written, struct manifest *manifest,
+                                      struct error *error)
+{
+    uint64_t all[THORRING_MAX_RANKS][3];
+    TRY(job_gather(job, (uint64_t[]){has_written, manifest->hash, manifest->write_ns}, all,
+                   sizeof *all, error));
+    for (unsigned rank = 0, first = job->world; rank < job->world; rank++) {
+        if (!all[rank][0])
+            continue;
+        first = (unsigned)min_u64(first, rank);
+        if (all[rank][1] != all[first][1])
+            return FAIL(error, THORRING_MISMATCH, "ranks %u and %u hold different parameters",
+                        first, rank);
+        manifest->hash = all[rank][1];
+        manifest->write_ns = max_u64(manifest->write_ns, all[rank][2]);
+    }
+    return THORRING_OK;
+}
+
+/* No manifest is written until the data is durable on every host. */
+static thorring_status write_everywhere(struct checkpoint_store *store, bool writes,
+                                        struct manifest *manifest, struct error *error)
+{
+    const struct store *folder = &store->folder;
+    const uint64_t start_ns = now_ns();
+    const thorring_status own =
+        writes ? store_write_data(folder, store->parameters, manifest, error) : THORRING_OK;
+    manifest->write_ns = writes ? now_ns() - start_ns : manifest->write_ns;
+    TRY(job_agree(store->job, own, error));
+    TRY(compare_writes(store->job, writes, manifest, error));
+    return job_agree(store->job,
+                     writes ? store_write_manifest(folder, manifest, error) : THORRING_OK, error);
+}
+
+/* Pruning comes first too, so that what a killed save left does not take this one's room. No host
+ * writes until all have pruned, since two may share a folder without knowing. */
+thorring_status checkpoint_save(struct checkpoint_store *store, const struct position *position,
+                                struct history *history, struct error *error)
+{
+    struct manifest manifest = {*position};
+    if (store->writes)
+        store_prune(&store->folder, history->kept);
+    TRY(called(thorring_barrier(store->job->comm), error));
+    const thorring_status status = write_everywhere(store, store->writes, &manifest, error);
+    if (status == THORRING_OK)
+        *history = (struct history){{manifest, history->kept[0]}};
+    if (store->writes && (status == THORRING_OK || store->job->all_know))
+        store_prune(&store->folder, history->kept);
+    return status;
+}
+
+static bool is_same(const struct manifest *a, const struct manifest *b)
+{
+    return a->position.step == b->position.step && a->hash == b->hash;
+}
+
+static const struct listed *entry_at(const struct listing *listing, unsigned index)
+{
+    static const struct listed none;
+    return index < listing->count ? &listing->entries[index] : &none;
+}
+
+/* `*newest` is of step 0 if no rank has one. */
+static thorring_status find_newest(struct job *job, const struct listed *own,
+                                   struct manifest *newest, struct error *error)
+{
+    struct manifest all[THORRING_MAX_RANKS];
+    TRY(job_gather(job, &own->manifest, all, sizeof *all, error));
+    *newest = all[0];
+    for (unsigned rank = 1; rank < job->world; rank++)
+        *newest = all[rank].position.step > newest->position.step ? all[rank] : *newest;
+    return THORRING_OK;
+}
+
+struct holding {
+    bool in_memory;
+    bool in_own_folder;
+};
+
+/* `own` is NULL on a rank that has no copy to try. `all` tells what each rank then holds. */
+static thorring_status try_loading(struct checkpoint_store *store, const struct listed *own,
+                                   struct holding *all, struct error *error)
+{
+    char warning[JOB_TEXT_BYTES] = "";
+    const bool has_loaded = own && !store_load(&store->folder, own, store->parameters, error);
+    const struct holding holding = {has_loaded, has_loaded && own->rank == store->folder.rank};
+    if (own && !has_loaded)
+        text_append(warning, sizeof warning, "warning: a checkpoint is damaged: %s",
+                    error->message);
+    TRY(job_announce(store->job, "train", warning, error));
+    return job_gather(store->job, &holding, all, sizeof holding, error);
+}
+
+/* A host that cannot take its copy costs the job some safety, and nothing else. */
+static thorring_status share_out(struct checkpoint_store *store, const struct holding *all,
+                                 unsigned holder, struct manifest manifest, struct error *error)
+{
+    struct job *job = store->job;
+    const struct gradient *parameters = store->parameters;
+    struct holding everywhere = {true, true};
+    for (unsigned rank = 0; rank < job->world; rank++) {
+        everywhere.in_memory &= all[rank].in_memory;
+        everywhere.in_own_folder &= all[rank].in_own_folder;
+    }
+    if (everywhere.in_own_folder)
+        return THORRING_OK;
+    if (!everywhere.in_memory) {
+        job_say(job, "train: rank %u (%s) gives its copy to the hosts that lack it", holder,
+                job->hosts[holder]);
+        TRY(called(thorring_broadcast(parameters->memory, parameters->memory,
+                                      parameters->groups->count, parameters->groups->dtype,
+                                      (int)holder, job->comm, NULL),
+                   error));
+    }
+    thorring_status status =
+        write_everywhere(store, store->writes && !all[job->rank].in_own_folder, &manifest, error);
+    if (status == THORRING_OK || !job->all_know)
+        return status;
+    job->all_know = false;
+    job_say(job, "train: warning: the checkpoint could not be copied: %s", error->message);
+    return THORRING_OK;
+}
+
+thorring_status checkpoint_restore(struct checkpoint_store *store, struct history *history,
+                                   struct error *error)
+{
+    struct job *job = store->job;
+    struct manifest *newest = &history->kept[0];
+    struct listing listing = {0};
+    struct holding all[THORRING_MAX_RANKS];
+    char warnings[JOB_TEXT_BYTES] = "";
+    TRY(job_agree(job, store_list(&store->folder, &listing, warnings, sizeof warnings, error),
+                  error));
+    TRY(job_announce(job, "train", warnings, error));
+    *history = (struct history){0};
+    unsigned next = 0;
+    unsigned holder;
+    do {
+        const struct listed *own = entry_at(&listing, next);
+        TRY(find_newest(job, own, newest, error));
+        if (newest->position.step == 0) {
+            job_say(job, "train: no checkpoint to resume from in %s", store->folder.pattern);
+            return THORRING_OK;
+        }
+        next += is_same(&own->manifest, newest);
+        TRY(try_loading(store, is_same(&own->manifest, newest) ? own : NULL, all, error));
+        for (holder = 0; holder < job->world && !all[holder].in_memory;)
+            holder++;
+    } while (holder == job->world);
+    while (entry_at(&listing, next)->manifest.position.step >= newest->position.step)
+        next++;
+    TRY(find_newest(job, entry_at(&listing, next), &history->kept[1], error));
+    job_say(job, "train: resuming after step %" PRIu64, newest->position.step);
+    return share_out(store, all, holder, *newest, error);
+}

@@ -1,0 +1,43 @@
+/* A checkpoint's manifest. docs/checkpoints.md gives the format. */
+#pragma once
+
+#include "base/error.h"
+
+#include <limits.h>
+
+/* What makes two runs the same job. */
+struct job_identity {
+    uint64_t count;
+    uint64_t seed;
+    uint64_t dtype;
+};
+
+/* How far training has come. Ranks exchange these as they are laid out here. */
+struct position {
+    uint64_t step;
+    uint64_t batches; /* that the ranks have used up */
+    double first_loss;
+    double loss;
+};
+
+struct manifest {
+    struct position position;
+    uint64_t hash; /* of the parameters */
+    uint64_t write_ns;
+};
+
+struct file_name {
+    char text[NAME_MAX + 1];
+};
+
+struct file_name manifest_name(uint64_t step);
+struct file_name manifest_data_name(const struct manifest *manifest);
+/* False unless it is a name of either kind. */
+bool manifest_parse_name(const char *name, uint64_t *step, bool *is_manifest);
+
+/* To be freed; NULL if there is no memory. */
+char *manifest_text(const struct manifest *manifest, const struct job_identity *job);
+/* THORRING_PROTOCOL_ERROR if it is damaged, and THORRING_INVALID_ARGUMENT if it is another job's or
+ * a later format's. */
+thorring_status manifest_read(const char *path, const struct job_identity *job,
+                              struct manifest *manifest, struct error *error);

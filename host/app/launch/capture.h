@@ -1,0 +1,20 @@
+/* The launcher's end of --nsys: each rank's report comes up its event stream, in pieces. */
+#pragma once
+
+#include "app/io/files.h"
+
+#include <jansson.h>
+
+struct capture {
+    struct draft draft;
+    bool complete;
+    bool lacks_kernels;
+};
+
+/* Makes the folder, if there is none. */
+thorring_status capture_prepare(const char *folder, struct error *error);
+thorring_status capture_take(struct capture *capture, const char *folder, thorring_engine engine,
+                             unsigned rank, const json_t *piece, struct error *error);
+/* After a job that succeeded: whether this rank's report shows what it should. */
+thorring_status capture_check(const struct capture *capture, unsigned rank, const json_t *result,
+                              struct error *error);

@@ -1,0 +1,162 @@
+#include "app/tensors/generate.h"
+
+/* Each case makes its argument a constant, so that the loop is compiled for it alone. */
+#define FOR_DTYPE(dtype, function, ...)                              \
+    switch (dtype) {                                                 \
+    case THORRING_BF16: function(THORRING_BF16, __VA_ARGS__); break; \
+    case THORRING_F16: function(THORRING_F16, __VA_ARGS__); break;   \
+    case THORRING_F32: function(THORRING_F32, __VA_ARGS__); break;   \
+    case THORRING_I32: function(THORRING_I32, __VA_ARGS__); break;   \
+    }
+
+HOST_DEVICE uint32_t element(thorring_dtype dtype, const void *values, size_t index)
+{
+    return is_half(dtype) ? ((const uint16_t *)values)[index] : ((const uint32_t *)values)[index];
+}
+
+HOST_DEVICE void generate_as(thorring_dtype dtype, void *values, struct run_key key, uint32_t first,
+                             uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t value = generate_value(dtype, key, first + i);
+        if (is_half(dtype))
+            ((uint16_t *)values)[i] = (uint16_t)value;
+        else
+            ((uint32_t *)values)[i] = value;
+    }
+}
+
+WIDEST_VECTORS static void generate_run(void *values, uint64_t first, uint32_t count,
+                                        thorring_dtype dtype, unsigned rank)
+{
+    FOR_DTYPE(dtype, generate_as, values, key_of_run(rank, first / RUN_ELEMS), first % RUN_ELEMS,
+              count)
+}
+
+static uint32_t rest_of_run(uint64_t first, uint64_t count)
+{
+    return (uint32_t)min_u64(count, RUN_ELEMS - first % RUN_ELEMS);
+}
+
+void runs_generate(void *values, uint64_t first, uint64_t count, thorring_dtype dtype,
+                   unsigned rank)
+{
+    for (uint64_t done = 0, length; done < count; done += length) {
+        length = rest_of_run(first + done, count - done);
+        generate_run((char *)values + done * thorring_dtype_bytes(dtype), first + done,
+                     (uint32_t)length, dtype, rank);
+    }
+}
+
+HOST_DEVICE void fold_with(thorring_dtype dtype, thorring_op op, uint32_t *restrict so_far,
+                           const void *input, uint32_t count, unsigned ranks)
+{
+    for (uint32_t i = 0; i < count; i++)
+        so_far[i] = fold_exact(dtype, op, so_far[i], element(dtype, input, i), (float)ranks);
+}
+
+HOST_DEVICE void fold_as(thorring_dtype dtype, thorring_op op, uint32_t *restrict so_far,
+                         const void *input, uint32_t count, unsigned ranks)
+{
+    if (ranks == 1) {
+        for (uint32_t i = 0; i < count; i++)
+            so_far[i] = element(dtype, input, i);
+        return;
+    }
+    switch (op) {
+    case THORRING_SUM: fold_with(dtype, THORRING_SUM, so_far, input, count, ranks); break;
+    case THORRING_AVG: fold_with(dtype, THORRING_AVG, so_far, input, count, ranks); break;
+    case THORRING_MIN: fold_with(dtype, THORRING_MIN, so_far, input, count, ranks); break;
+    case THORRING_MAX: fold_with(dtype, THORRING_MAX, so_far, input, count, ranks); break;
+    }
+}
+
+HOST_DEVICE void widen_as(thorring_dtype dtype, uint32_t *restrict wide, const void *input,
+                          uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        wide[i] = convert(dtype, THORRING_F32, element(dtype, input, i));
+}
+
+HOST_DEVICE void narrow_as(thorring_dtype dtype, uint32_t *values, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        values[i] = convert(THORRING_F32, dtype, values[i]);
+}
+
+/* `scratch` holds the input if it has to be generated. */
+static const void *input_of(const struct inputs *inputs, const struct standard *standard,
+                            unsigned turn, uint32_t count, void *scratch)
+{
+    unsigned rank = rank_at(standard, turn);
+    if (inputs->values)
+        return inputs->values + rank * inputs->stride_bytes;
+    generate_run(scratch, inputs->first, count, standard->dtype, rank);
+    return scratch;
+}
+
+union run_values {
+    uint16_t halves[RUN_ELEMS];
+    uint32_t words[RUN_ELEMS];
+};
+
+WIDEST_VECTORS static uint32_t count_inexact(const void *results, uint32_t count,
+                                             const struct inputs *inputs,
+                                             const struct standard *standard)
+{
+    const thorring_dtype dtype = standard->dtype;
+    union run_values scratch = {0};
+    const thorring_dtype carrier = carrier_of(standard);
+    uint32_t expected[RUN_ELEMS] = {0};
+    uint32_t wide[RUN_ELEMS] = {0};
+    for (unsigned turn = 0; turn < standard->world; turn++) {
+        const void *input = input_of(inputs, standard, turn, count, &scratch);
+        if (carrier != dtype)
+            FOR_DTYPE(dtype, widen_as, wide, input, count)
+        FOR_DTYPE(carrier, fold_as, standard->op, expected, carrier == dtype ? input : wide, count,
+                  turn + 1)
+    }
+    if (carrier != dtype)
+        FOR_DTYPE(dtype, narrow_as, expected, count)
+    uint32_t wrong = 0;
+    for (uint32_t i = 0; i < count; i++)
+        wrong += element(dtype, results, i) != expected[i];
+    return wrong;
+}
+
+static uint32_t count_out_of_bound(const void *results, uint32_t count, const struct inputs *inputs,
+                                   const struct standard *standard)
+{
+    union run_values scratch = {0};
+    struct estimate estimates[RUN_ELEMS];
+    for (uint32_t i = 0; i < count; i++)
+        estimates[i] = estimate_nothing(standard->op);
+    for (unsigned turn = 0; turn < standard->world; turn++) {
+        const void *input = input_of(inputs, standard, turn, count, &scratch);
+        for (uint32_t i = 0; i < count; i++)
+            estimates[i] =
+                fold_estimate(standard, estimates[i], element(standard->dtype, input, i));
+    }
+    uint32_t wrong = 0;
+    for (uint32_t i = 0; i < count; i++)
+        wrong += !within_bound(standard, estimates[i], element(standard->dtype, results, i));
+    return wrong;
+}
+
+uint64_t runs_count_wrong(const void *results, uint64_t count, struct inputs inputs,
+                          const struct standard *standard)
+{
+    const char *next = results;
+    uint64_t wrong = 0;
+    while (count > 0) {
+        uint32_t length = rest_of_run(inputs.first, count);
+        size_t bytes = length * thorring_dtype_bytes(standard->dtype);
+        wrong += needs_exact(standard) ? count_inexact(next, length, &inputs, standard)
+                                       : count_out_of_bound(next, length, &inputs, standard);
+        next += bytes;
+        inputs.values = inputs.values ? inputs.values + bytes : NULL;
+        inputs.first += length;
+        count -= length;
+    }
+    return wrong;
+}

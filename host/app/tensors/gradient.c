@@ -1,0 +1,221 @@
+#include "app/tensors/gradient.h"
+
+#include "app/io/files.h"
+#include "app/io/progress.h"
+#include "app/io/units.h"
+#include "app/tensors/generate.h"
+#include "program/workload.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* What a rank needs beside its gradient. */
+#define OVERHEAD_BYTES (128 * MIB)
+#define GROUP_ALIGNMENT 256
+
+thorring_status gradient_invent(struct gradient *gradient, const char *name, enum source source,
+                                thorring_dtype dtype, uint64_t bytes, struct error *error)
+{
+    uint64_t count = bytes / thorring_dtype_bytes(dtype);
+    gradient->source = source;
+    gradient->tensors = malloc(sizeof *gradient->tensors);
+    if (!gradient->tensors)
+        return FAIL_MEMORY(error);
+    gradient->tensor_count = 1;
+    *gradient->tensors = (struct tensor){.name = strdup(name),
+                                         .shape = json_pack("[I]", (json_int_t)count),
+                                         .dtype = dtype,
+                                         .bytes = count * thorring_dtype_bytes(dtype)};
+    return gradient->tensors->name ? gradient_arrange(gradient, error) : FAIL_MEMORY(error);
+}
+
+static int by_type_then_name(const void *left, const void *right)
+{
+    const struct tensor *a = left;
+    const struct tensor *b = right;
+    return a->dtype != b->dtype ? (int)a->dtype - (int)b->dtype : strcmp(a->name, b->name);
+}
+
+thorring_status gradient_arrange(struct gradient *gradient, struct error *error)
+{
+    if (gradient->tensor_count > 1)
+        qsort(gradient->tensors, gradient->tensor_count, sizeof *gradient->tensors,
+              by_type_then_name);
+    struct group *group = NULL;
+    uint64_t end = 0;
+    for (size_t i = 0; i < gradient->tensor_count; i++) {
+        struct tensor *tensor = &gradient->tensors[i];
+        if (!group || group->dtype != tensor->dtype) {
+            end = divide_up(end, GROUP_ALIGNMENT) * GROUP_ALIGNMENT;
+            group = &gradient->groups[gradient->group_count++];
+            *group = (struct group){tensor->dtype, end, 0};
+        }
+        if (tensor->bytes > INT64_MAX / 2 || end > INT64_MAX / 2)
+            return FAIL(error, THORRING_NO_MEMORY, "a gradient of %s cannot fit in memory",
+                        format_bytes(max_u64(tensor->bytes, end)).text);
+        tensor->offset = end;
+        end += tensor->bytes;
+        gradient->bytes += tensor->bytes;
+        group->count += tensor->bytes / thorring_dtype_bytes(tensor->dtype);
+    }
+    gradient->memory_bytes = end;
+    return THORRING_OK;
+}
+
+thorring_status gradient_check_room(const struct gradient *gradient, const thorring_comm *comm,
+                                    struct error *error)
+{
+    const thorring_info *info = thorring_comm_info(comm);
+    uint64_t share = info->memory_bytes / (uint64_t)info->memory_sharers;
+    if (gradient->memory_bytes + min_u64(gradient->memory_bytes, OVERHEAD_BYTES) > share)
+        return FAIL(error, THORRING_NO_MEMORY,
+                    "a gradient of %s cannot fit: %s of memory is free, for %d rank%s%s",
+                    format_bytes(gradient->bytes).text, format_bytes(info->memory_bytes).text,
+                    info->memory_sharers, info->memory_sharers == 1 ? "" : "s",
+                    info->memory_advice);
+    return THORRING_OK;
+}
+
+thorring_status gradient_allocate(struct gradient *gradient, thorring_comm *comm,
+                                  struct error *error)
+{
+    gradient->on_gpu = thorring_comm_info(comm)->device == THORRING_DEVICE_CUDA;
+    gradient->window = malloc(WINDOW_BYTES);
+    if (!gradient->window)
+        return FAIL_MEMORY(error);
+    progress_phase("allocating", 0);
+    thorring_status status =
+        thorring_alloc(comm, gradient->memory_bytes, (void **)&gradient->memory);
+    return status == THORRING_OK ? status : FAIL(error, status, "%s", thorring_last_error());
+}
+
+void gradient_close(struct gradient *gradient)
+{
+    for (size_t i = 0; i < gradient->shard_count; i++) {
+        if (gradient->shards[i].fd >= 0)
+            close(gradient->shards[i].fd);
+        free(gradient->shards[i].path);
+        json_decref(gradient->shards[i].metadata);
+    }
+    for (size_t i = 0; i < gradient->tensor_count; i++) {
+        free(gradient->tensors[i].name);
+        json_decref(gradient->tensors[i].shape);
+    }
+    free(gradient->shards);
+    free(gradient->tensors);
+    free(gradient->window);
+}
+
+/* The first tensor that ends after `offset`. */
+static const struct tensor *tensor_at(const struct gradient *gradient, uint64_t offset)
+{
+    size_t low = 0;
+    for (size_t high = gradient->tensor_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (gradient->tensors[middle].offset + gradient->tensors[middle].bytes > offset)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return &gradient->tensors[low];
+}
+
+thorring_status gradient_read_input(const struct gradient *gradient, uint64_t offset,
+                                    uint64_t bytes, char *data, struct error *error)
+{
+    if (gradient->source == SOURCE_EXAMPLE) {
+        uint32_t values[EXAMPLE_VALUES];
+        for (uint32_t c = 0; c < EXAMPLE_VALUES; c++)
+            values[c] = gradient->rank + 1 + 10 * c;
+        memcpy(data, (char *)values + offset, bytes);
+        return THORRING_OK;
+    }
+    const struct tensor *tensor = tensor_at(gradient, offset);
+    for (uint64_t done = 0; done < bytes; tensor++) {
+        const struct shard *shard = &gradient->shards[tensor->shard];
+        uint64_t skipped = offset + done - tensor->offset;
+        uint64_t length = min_u64(bytes - done, tensor->bytes - skipped);
+        TRY(read_at(shard->fd, shard->path, data + done, length, tensor->file_offset + skipped,
+                    error));
+        done += length;
+    }
+    return THORRING_OK;
+}
+
+static thorring_status check_wanted(const struct gradient *gradient, struct error *error)
+{
+    return gradient->give_up && atomic_load(gradient->give_up)
+               ? FAIL(error, THORRING_ABORTED, "the job has failed")
+               : THORRING_OK;
+}
+
+static thorring_status fill_group(struct gradient *gradient, const struct group *group,
+                                  struct error *error)
+{
+    const uint64_t size = thorring_dtype_bytes(group->dtype);
+    if (gradient->source == SOURCE_GENERATED && gradient->on_gpu)
+        return workload_generate(gradient->memory, group->count, group->dtype, gradient->rank,
+                                 error);
+    for (uint64_t done = 0; done < group_bytes(group); done += WINDOW_BYTES) {
+        uint64_t bytes = min_u64(group_bytes(group) - done, WINDOW_BYTES);
+        char *place = gradient->memory + group->offset + done;
+        TRY(check_wanted(gradient, error));
+        if (gradient->source == SOURCE_GENERATED)
+            runs_generate(place, done / size, bytes / size, group->dtype, gradient->rank);
+        else
+            TRY(gradient_read_input(gradient, group->offset + done, bytes,
+                                    gradient->on_gpu ? gradient->window : place, error));
+        if (gradient->on_gpu)
+            TRY(workload_copy(place, gradient->window, bytes, error));
+        progress_add(bytes);
+    }
+    return THORRING_OK;
+}
+
+thorring_status gradient_fill(struct gradient *gradient, struct error *error)
+{
+    progress_phase(gradient->source == SOURCE_FILES ? "reading" : "generating", gradient->bytes);
+    for (unsigned i = 0; i < gradient->group_count; i++)
+        TRY(fill_group(gradient, &gradient->groups[i], error));
+    return THORRING_OK;
+}
+
+thorring_status gradient_view(struct gradient *gradient, uint64_t offset, uint64_t bytes,
+                              const char **data, struct error *error)
+{
+    TRY(check_wanted(gradient, error));
+    *data = gradient->on_gpu ? gradient->window : gradient->memory + offset;
+    return gradient->on_gpu && bytes > 0
+               ? workload_copy(gradient->window, gradient->memory + offset, bytes, error)
+               : THORRING_OK;
+}
+
+static thorring_status hash_groups(struct gradient *gradient, XXH3_state_t *state,
+                                   struct error *error)
+{
+    for (const struct group *group = gradient->groups;
+         group < gradient->groups + gradient->group_count; group++) {
+        for (uint64_t done = 0; done < group_bytes(group); done += WINDOW_BYTES) {
+            uint64_t bytes = min_u64(group_bytes(group) - done, WINDOW_BYTES);
+            const char *data;
+            TRY(gradient_view(gradient, group->offset + done, bytes, &data, error));
+            XXH3_64bits_update(state, data, bytes);
+            progress_add(bytes);
+        }
+    }
+    return THORRING_OK;
+}
+
+thorring_status gradient_hash(struct gradient *gradient, uint64_t *hash, struct error *error)
+{
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        return FAIL_MEMORY(error);
+    XXH3_64bits_reset(state);
+    progress_phase("hashing", gradient->bytes);
+    thorring_status status = hash_groups(gradient, state, error);
+    *hash = XXH3_64bits_digest(state);
+    XXH3_freeState(state);
+    return status;
+}

@@ -1,0 +1,71 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+thorring_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                             void *argument, struct error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int result = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (result != 0) {
+        errno = result;
+        return FAIL_ERRNO(error, "cannot start a thread");
+    }
+    pthread_setname_np(*thread, name);
+    return THORRING_OK;
+}
+
+bool thread_join_by(pthread_t thread, uint64_t deadline_ns)
+{
+    while (pthread_tryjoin_np(thread, NULL) != 0) {
+        if (now_ns() >= deadline_ns)
+            return false;
+        poll_for(NULL, 0, 200 * US);
+    }
+    return true;
+}
+
+thorring_status wakeup_open(int *wakeup, struct error *error)
+{
+    *wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *wakeup < 0 ? FAIL_ERRNO(error, "eventfd") : THORRING_OK;
+}
+
+void wakeup_signal(int wakeup)
+{
+    eventfd_write(wakeup, 1);
+}
+
+void wakeup_clear(int wakeup)
+{
+    eventfd_t rings;
+    eventfd_read(wakeup, &rings);
+}
+
+void poll_for(struct pollfd *fds, size_t count, uint64_t timeout_ns)
+{
+    struct timespec timeout = to_timespec(timeout_ns);
+    if (ppoll(fds, count, timeout_ns == NEVER ? NULL : &timeout, NULL) < 0)
+        for (size_t i = 0; i < count; i++)
+            fds[i].revents = 0;
+}
+
+void poll_until(struct pollfd *fds, size_t count, uint64_t deadline_ns)
+{
+    uint64_t now = now_ns();
+    poll_for(fds, count, deadline_ns > now ? deadline_ns - now : 0);
+}
+
+void close_fd(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}

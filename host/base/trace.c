@@ -1,0 +1,105 @@
+#include "base/trace.h"
+
+#ifdef THORRING_NVTX
+
+#include <nvtx3/nvToolsExt.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#define AS_TEXT(name, text) text,
+static const char *const NAMES[] = {TRACE_NAMES(AS_TEXT)};
+
+static nvtxDomainHandle_t domain;
+static nvtxStringHandle_t strings[LENGTH(NAMES)];
+
+/* Each name is also a category, which gives it a row of its own. */
+static void attach(void)
+{
+    domain = nvtxDomainCreateA("thorring");
+    for (uint32_t name = 0; name < LENGTH(NAMES) && domain; name++) {
+        strings[name] = nvtxDomainRegisterStringA(domain, NAMES[name]);
+        nvtxDomainNameCategoryA(domain, name + 1, NAMES[name]);
+    }
+}
+
+static bool is_recording(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, attach);
+    return domain != NULL;
+}
+
+static nvtxEventAttributes_t attributes(enum trace_name name, uint64_t payload)
+{
+    return (nvtxEventAttributes_t){.version = NVTX_VERSION,
+                                   .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
+                                   .category = name + 1,
+                                   .payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64,
+                                   .payload.ullValue = payload,
+                                   .messageType = NVTX_MESSAGE_TYPE_REGISTERED,
+                                   .message.registered = strings[name]};
+}
+
+bool trace_is_built_in(void)
+{
+    return true;
+}
+
+uint64_t trace_begin(enum trace_name name, uint64_t payload)
+{
+    if (!is_recording())
+        return 0;
+    nvtxEventAttributes_t event = attributes(name, payload);
+    return nvtxDomainRangeStartEx(domain, &event);
+}
+
+void trace_end(uint64_t *range)
+{
+    if (*range)
+        nvtxDomainRangeEnd(domain, *range);
+    *range = 0;
+}
+
+void trace_mark(enum trace_name name, uint64_t payload)
+{
+    if (!is_recording())
+        return;
+    nvtxEventAttributes_t event = attributes(name, payload);
+    nvtxDomainMarkEx(domain, &event);
+}
+
+void trace_name_thread(const char *name)
+{
+    if (is_recording())
+        nvtxNameOsThreadA((uint32_t)gettid(), name);
+}
+
+#else
+
+bool trace_is_built_in(void)
+{
+    return false;
+}
+
+uint64_t trace_begin(enum trace_name name, uint64_t payload)
+{
+    (void)name, (void)payload;
+    return 0;
+}
+
+void trace_end(uint64_t *range)
+{
+    *range = 0;
+}
+
+void trace_mark(enum trace_name name, uint64_t payload)
+{
+    (void)name, (void)payload;
+}
+
+void trace_name_thread(const char *name)
+{
+    (void)name;
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* Ranges and marks for Nsight Systems, in the NVTX domain "thorring". With no profiler attached
+ * each call costs a load and a branch; in a build with no CUDA toolkit there is no NVTX at all. */
+#pragma once
+
+#include "base/base.h"
+
+#define TRACE_NAMES(X)                  \
+    X(TIMED_STEPS, "timed steps")       \
+    X(STEP, "step")                     \
+    X(ALL_REDUCE, "all-reduce")         \
+    X(BROADCAST, "broadcast")           \
+    X(REDUCE_SCATTER, "reduce-scatter") \
+    X(ALL_GATHER, "all-gather")         \
+    X(EXCHANGE, "exchange")             \
+    X(SEND, "send")                     \
+    X(RECEIVE, "receive")               \
+    X(COPY, "copy")                     \
+    X(REDUCE, "reduce")                 \
+    X(NCCL_INIT, "nccl init")           \
+    X(NCCL_STEP, "nccl step")           \
+    X(NCCL_ABORT, "nccl abort")         \
+    X(FAULT, "fault")                   \
+    X(TIMEOUT, "timeout")               \
+    X(VERDICT, "verdict")               \
+    X(CLOCK, "clock")                   \
+    X(CODEC, "codec")
+
+enum trace_name {
+#define TRACE_ENUMERATOR(name, text) TRACE_##name,
+    TRACE_NAMES(TRACE_ENUMERATOR)
+};
+
+bool trace_is_built_in(void);
+/* A range may end on any thread. 0 stands for none, and ending one leaves 0 behind. */
+uint64_t trace_begin(enum trace_name name, uint64_t payload);
+void trace_end(uint64_t *range);
+void trace_mark(enum trace_name name, uint64_t payload);
+/* Gives the profiler the calling thread's name. */
+void trace_name_thread(const char *name);

@@ -1,7 +1,0 @@
-/* What a result's figures mean: the ideal time, and who or what was slow. */
-#pragma once
-
-#include "cli/report/result.h"
-
-/* Adds its keys to `json`, which has the result's own. */
-void analysis_add(const struct result *result, double median_s, json_t *json);

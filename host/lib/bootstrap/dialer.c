@@ -1,0 +1,89 @@
+#include "lib/bootstrap/dialer.h"
+
+#include <errno.h>
+
+#define HEAD_START_NS (250 * MS)
+
+enum nearness { ON_OUR_SUBNET, ROUTED, OUR_OWN };
+
+static enum nearness nearness(in_addr_t address, const struct interfaces *ours)
+{
+    if (address_is_loopback(address) || interfaces_with_address(ours, address))
+        return OUR_OWN;
+    for (unsigned i = 0; i < ours->count; i++)
+        if (interface_on_subnet(&ours->list[i], address))
+            return ON_OUR_SUBNET;
+    return ROUTED;
+}
+
+static void add(struct dialer *dialer, in_addr_t address)
+{
+    for (unsigned i = 0; i < dialer->count; i++)
+        if (dialer->addresses[i] == address)
+            return;
+    if (dialer->count < DIALER_ADDRESSES)
+        dialer->addresses[dialer->count++] = address;
+}
+
+void dialer_aim(struct dialer *dialer, const in_addr_t *addresses, unsigned count,
+                const struct interfaces *ours)
+{
+    for (enum nearness wanted = ON_OUR_SUBNET; wanted <= OUR_OWN; wanted++)
+        for (unsigned i = 0; i < count; i++)
+            if (nearness(addresses[i], ours) == wanted && (wanted != OUR_OWN || !dialer->count))
+                add(dialer, addresses[i]);
+}
+
+thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *error)
+{
+    bool pending = false;
+    for (struct handshake *call = dialer->calls; call < dialer->calls + dialer->count; call++) {
+        if (call->state == HANDSHAKE_DONE) {
+            *fd = handshake_commit(call, (struct commitment){.total = 1});
+            dialer_drop(dialer);
+            return THORRING_OK;
+        }
+        if (call->state == HANDSHAKE_FAILED &&
+            (call->cause == EKEYREJECTED || call->cause == EPROTONOSUPPORT))
+            return FAIL(error, call->cause == EKEYREJECTED ? THORRING_DENIED : THORRING_MISMATCH,
+                        "rank %u at %s:%u refused us: %s; every rank needs the same version and "
+                        "the same THORRING_SECRET",
+                        dialer->claim.to, address_text(call->peer).text, dialer->port,
+                        handshake_trouble(call));
+        pending |= handshake_pending(call);
+    }
+
+    uint64_t now = now_ns();
+    /* With nothing under way the next try comes soon at first, and less often as time passes. */
+    if (!pending)
+        dialer->next_ns = min_u64(dialer->next_ns, now + (2 + dialer->rounds) * MS);
+    if (now < dialer->next_ns)
+        return THORRING_OK;
+    unsigned turn = dialer->next++ % dialer->count;
+    dialer->rounds += turn == 0;
+    dialer->next_ns = now + HEAD_START_NS;
+    if (!handshake_pending(&dialer->calls[turn])) {
+        struct route route = {.address = dialer->addresses[turn], .port = dialer->port};
+        if (dialer->calls[turn].state == HANDSHAKE_FAILED)
+            dialer->troubles[turn] = handshake_trouble(&dialer->calls[turn]);
+        handshake_call(&dialer->calls[turn], dialer->settings, &route, dialer->claim);
+    }
+    return THORRING_OK;
+}
+
+void dialer_explain(const struct dialer *dialer, struct error *error)
+{
+    for (unsigned i = 0; i < dialer->count; i++) {
+        const struct handshake *call = &dialer->calls[i];
+        bool retrying = handshake_pending(call) && dialer->troubles[i];
+        text_append(error->message, sizeof error->message, "%s %s:%u: %s", i ? ";" : "",
+                    address_text(dialer->addresses[i]).text, dialer->port,
+                    retrying ? dialer->troubles[i] : handshake_trouble(call));
+    }
+}
+
+void dialer_drop(struct dialer *dialer)
+{
+    for (unsigned i = 0; i < dialer->count; i++)
+        handshake_drop(&dialer->calls[i]);
+}

@@ -1,0 +1,177 @@
+#include "lib/bootstrap/handshake.h"
+
+#include "base/thread.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <string.h>
+
+#define MAGIC "thorring"
+#define RESPONSE_BYTES (NONCE_BYTES + sizeof(struct claim) + PROOF_BYTES)
+
+/* Raised whenever anything that ranks send to each other changes. */
+enum { PROTOCOL = 2 };
+enum refusal { ACCEPTED, WRONG_SECRET, WRONG_RANK };
+
+_Static_assert(KEY_BYTES == crypto_auth_KEYBYTES && PROOF_BYTES == crypto_auth_BYTES, "HMAC sizes");
+
+static void fail(struct handshake *handshake, int cause)
+{
+    close_fd(&handshake->fd);
+    handshake->state = HANDSHAKE_FAILED;
+    handshake->cause = cause;
+}
+
+/* Each message fits the empty buffer of a new socket, so a short write is a failure. */
+static void transmit(struct handshake *handshake, const void *message, size_t bytes,
+                     enum handshake_state next)
+{
+    ssize_t sent = socket_send(handshake->fd, message, bytes);
+    handshake->state = next;
+    if (sent != (ssize_t)bytes)
+        fail(handshake, sent < 0 ? (int)-sent : ENOBUFS);
+}
+
+static bool collect(struct handshake *handshake, void *message, size_t bytes)
+{
+    ssize_t received = socket_receive(handshake->fd, (char *)message + handshake->received_bytes,
+                                      bytes - handshake->received_bytes);
+    if (received < 0) {
+        fail(handshake, (int)-received);
+        return false;
+    }
+    handshake->received_bytes = (handshake->received_bytes + (size_t)received) % bytes;
+    return received > 0 && handshake->received_bytes == 0;
+}
+
+/* The caller's proof covers all that came before it; the listener's also covers the caller's, so
+ * neither can stand in for the other. */
+static void prove(const struct handshake *handshake, bool as_listener, uint8_t *proof)
+{
+    crypto_auth(proof, (const uint8_t *)&handshake->transcript,
+                sizeof handshake->transcript - (as_listener ? 0 : PROOF_BYTES),
+                handshake->settings->key);
+}
+
+static bool proven(const struct handshake *handshake, bool by_listener, const uint8_t *proof)
+{
+    uint8_t expected[PROOF_BYTES];
+    prove(handshake, by_listener, expected);
+    return sodium_memcmp(expected, proof, PROOF_BYTES) == 0;
+}
+
+void handshake_call(struct handshake *handshake, const struct settings *settings,
+                    const struct route *route, struct claim claim)
+{
+    *handshake = (struct handshake){.state = HANDSHAKE_AWAIT_CHALLENGE,
+                                    .peer = route->address,
+                                    .settings = settings,
+                                    .transcript.claim = claim};
+    handshake->fd = socket_connect(route);
+    if (handshake->fd < 0)
+        fail(handshake, errno);
+}
+
+void handshake_greet(struct handshake *handshake, const struct settings *settings, int fd)
+{
+    *handshake =
+        (struct handshake){.fd = fd, .peer = socket_peer_address(fd), .settings = settings};
+    memcpy(handshake->transcript.challenge.magic, MAGIC, strlen(MAGIC));
+    handshake->transcript.challenge.protocol = PROTOCOL;
+    randombytes_buf(handshake->transcript.challenge.nonce, NONCE_BYTES);
+    transmit(handshake, &handshake->transcript.challenge, sizeof handshake->transcript.challenge,
+             HANDSHAKE_AWAIT_RESPONSE);
+}
+
+static void respond(struct handshake *handshake)
+{
+    if (memcmp(handshake->transcript.challenge.magic, MAGIC, strlen(MAGIC)) != 0) {
+        fail(handshake, EPROTO);
+    } else if (handshake->transcript.challenge.protocol != PROTOCOL) {
+        fail(handshake, EPROTONOSUPPORT);
+    } else {
+        randombytes_buf(handshake->transcript.nonce, NONCE_BYTES);
+        prove(handshake, false, handshake->transcript.proof);
+        transmit(handshake, &handshake->transcript.challenge + 1, RESPONSE_BYTES,
+                 HANDSHAKE_AWAIT_ANSWER);
+    }
+}
+
+static void answer(struct handshake *handshake)
+{
+    const struct claim *claim = &handshake->transcript.claim;
+    if (!proven(handshake, false, handshake->transcript.proof))
+        handshake->answer.refusal = WRONG_SECRET;
+    else if (claim->to != handshake->settings->rank)
+        handshake->answer.refusal = WRONG_RANK;
+    else
+        prove(handshake, true, handshake->answer.proof);
+    transmit(handshake, &handshake->answer, sizeof handshake->answer, HANDSHAKE_AWAIT_COMMITMENT);
+    /* Garbage fails the proof too, but is not worth reporting as a wrong secret. */
+    bool plausible = claim->purpose == PURPOSE_JOIN && claim->epoch == 0 && claim->to == 0 &&
+                     claim->from > 0 && claim->from < THORRING_MAX_RANKS;
+    if (handshake->answer.refusal != ACCEPTED)
+        fail(handshake,
+             handshake->answer.refusal == WRONG_SECRET && plausible ? EKEYREJECTED : EPROTO);
+}
+
+static void conclude(struct handshake *handshake)
+{
+    if (handshake->answer.refusal == WRONG_RANK)
+        fail(handshake, EBADSLT);
+    else if (handshake->answer.refusal != ACCEPTED ||
+             !proven(handshake, true, handshake->answer.proof))
+        fail(handshake, EKEYREJECTED);
+    else
+        handshake->state = HANDSHAKE_DONE;
+}
+
+void handshake_advance(struct handshake *handshake)
+{
+    switch (handshake->state) {
+    case HANDSHAKE_AWAIT_CHALLENGE:
+        if (collect(handshake, &handshake->transcript, sizeof handshake->transcript.challenge))
+            respond(handshake);
+        break;
+    case HANDSHAKE_AWAIT_RESPONSE:
+        if (collect(handshake, &handshake->transcript.challenge + 1, RESPONSE_BYTES))
+            answer(handshake);
+        break;
+    case HANDSHAKE_AWAIT_ANSWER:
+        if (collect(handshake, &handshake->answer, sizeof handshake->answer))
+            conclude(handshake);
+        break;
+    case HANDSHAKE_AWAIT_COMMITMENT:
+        if (collect(handshake, &handshake->commitment, sizeof handshake->commitment))
+            handshake->state = HANDSHAKE_DONE;
+        break;
+    default: break;
+    }
+}
+
+int handshake_commit(struct handshake *handshake, struct commitment commitment)
+{
+    transmit(handshake, &commitment, sizeof commitment, HANDSHAKE_IDLE);
+    return handshake->fd;
+}
+
+void handshake_drop(struct handshake *handshake)
+{
+    if (handshake->state != HANDSHAKE_IDLE)
+        close_fd(&handshake->fd);
+    handshake->state = HANDSHAKE_IDLE;
+}
+
+const char *handshake_trouble(const struct handshake *handshake)
+{
+    if (handshake->state != HANDSHAKE_FAILED)
+        return "no answer";
+    switch (handshake->cause) {
+    case EKEYREJECTED: return "wrong secret";
+    case EPROTO: return "another program listens there";
+    case EPROTONOSUPPORT: return "another version of thorring listens there";
+    case EBADSLT: return "another rank listens there";
+    case EPIPE: return "the connection was closed";
+    default: return strerrordesc_np(handshake->cause);
+    }
+}

@@ -1,0 +1,156 @@
+#include "lib/bootstrap/listener.h"
+
+#include "base/thread.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+void listener_init(struct listener *listener, const struct settings *settings)
+{
+    listener->settings = settings;
+    listener->denied_rank = -1;
+}
+
+void listener_close(struct listener *listener)
+{
+    while (listener->listener_count > 0)
+        listener_unlisten(listener);
+    for (unsigned i = 0; i < LISTENER_ARRIVALS; i++)
+        handshake_drop(&listener->arrivals[i]);
+}
+
+bool listener_listen(struct listener *listener, in_addr_t address, uint16_t *port,
+                     const char *device, bool shared)
+{
+    int fd = socket_listen(address, port, device, shared);
+    if (fd >= 0)
+        listener->listeners[listener->listener_count++] = fd;
+    return fd >= 0;
+}
+
+void listener_unlisten(struct listener *listener)
+{
+    close_fd(&listener->listeners[--listener->listener_count]);
+}
+
+/* The next slot that `wanted` accepts, emptied; NULL if there is none. */
+static struct handshake *next_slot(struct listener *listener,
+                                   bool (*wanted)(const struct handshake *))
+{
+    for (unsigned tried = 0; tried < LISTENER_ARRIVALS; tried++) {
+        struct handshake *slot = &listener->arrivals[listener->next_arrival++ % LISTENER_ARRIVALS];
+        if (wanted(slot)) {
+            handshake_drop(slot);
+            return slot;
+        }
+    }
+    return NULL;
+}
+
+static bool is_vacant(const struct handshake *slot)
+{
+    return slot->state == HANDSHAKE_IDLE || slot->state == HANDSHAKE_FAILED;
+}
+
+static bool is_unproven(const struct handshake *slot)
+{
+    return slot->state == HANDSHAKE_AWAIT_RESPONSE;
+}
+
+/* When slots or descriptors run out, an arrival that has proved nothing makes room. */
+static thorring_status accept_one(struct listener *listener, int listening_fd, struct error *error)
+{
+    int fd = socket_accept(listening_fd);
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE) && !next_slot(listener, is_unproven))
+        return FAIL_ERRNO(error, "cannot accept a connection");
+    if (fd < 0)
+        return THORRING_OK;
+    struct handshake *slot = next_slot(listener, is_vacant);
+    if (!slot)
+        slot = next_slot(listener, is_unproven);
+    if (slot)
+        handshake_greet(slot, listener->settings, fd);
+    else
+        close_fd(&fd);
+    return THORRING_OK;
+}
+
+static size_t watch(struct handshake *handshakes, size_t count, struct pollfd *fds)
+{
+    size_t watched = 0;
+    for (size_t i = 0; i < count; i++)
+        if (handshake_pending(&handshakes[i]))
+            fds[watched++] = (struct pollfd){.fd = handshakes[i].fd, .events = POLLIN};
+    return watched;
+}
+
+static const struct pollfd *advance(struct handshake *handshakes, size_t count,
+                                    const struct pollfd *fds)
+{
+    for (size_t i = 0; i < count; i++)
+        if (handshake_pending(&handshakes[i]) && (fds++)->revents)
+            handshake_advance(&handshakes[i]);
+    return fds;
+}
+
+static void note_denials(struct listener *listener)
+{
+    for (struct handshake *at = listener->arrivals; at < listener->arrivals + LISTENER_ARRIVALS;
+         at++) {
+        if (at->state == HANDSHAKE_FAILED && at->cause == EKEYREJECTED) {
+            listener->denied_rank = at->transcript.claim.from;
+            listener->denied_address = at->peer;
+            handshake_drop(at);
+        }
+    }
+}
+
+thorring_status listener_wait(struct listener *listener, struct waiting waiting,
+                              uint64_t deadline_ns, struct error *error)
+{
+    struct pollfd *fds =
+        calloc(LISTENER_ARRIVALS + LISTENER_SOCKETS + 1 + waiting.call_count + waiting.fd_count,
+               sizeof *fds);
+    if (!fds)
+        return FAIL_MEMORY(error);
+    size_t count = watch(listener->arrivals, LISTENER_ARRIVALS, fds);
+    count += watch(waiting.calls, waiting.call_count, fds + count);
+    for (size_t i = 0; i < waiting.fd_count; i++)
+        fds[count++] = waiting.fds[i];
+    for (unsigned i = 0; i < listener->listener_count; i++)
+        fds[count++] = (struct pollfd){.fd = listener->listeners[i], .events = POLLIN};
+
+    const int *interruption = listener->settings ? listener->settings->interruption : NULL;
+    fds[count] = (struct pollfd){.fd = interruption ? *interruption : -1, .events = POLLIN};
+
+    poll_until(fds, count + 1, deadline_ns);
+
+    const struct pollfd *next = advance(listener->arrivals, LISTENER_ARRIVALS, fds);
+    next = advance(waiting.calls, waiting.call_count, next);
+    for (size_t i = 0; i < waiting.fd_count; i++)
+        waiting.fds[i] = *next++;
+    note_denials(listener);
+    thorring_status status = fds[count].revents
+                                 ? FAIL(error, THORRING_PEER_LOST, "another rank has ended")
+                                 : THORRING_OK;
+    for (; next < fds + count && status == THORRING_OK; next++)
+        if (next->revents)
+            status = accept_one(listener, next->fd, error);
+    free(fds);
+    return status;
+}
+
+bool listener_take(struct listener *listener, enum purpose purpose, uint64_t epoch,
+                   struct admission *admission)
+{
+    for (struct handshake *at = listener->arrivals; at < listener->arrivals + LISTENER_ARRIVALS;
+         at++) {
+        const struct claim *claim = &at->transcript.claim;
+        if (at->state == HANDSHAKE_DONE && claim->purpose == purpose && claim->epoch == epoch) {
+            *admission = (struct admission){at->fd, *claim, at->commitment};
+            at->state = HANDSHAKE_IDLE;
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,49 @@
+/* A rank's listeners while its communicator is being made. Handshakes run side by side, so a
+ * stranger delays nobody. */
+#pragma once
+
+#include "lib/bootstrap/handshake.h"
+#include "lib/transport/interfaces.h"
+
+#include <poll.h>
+
+enum { LISTENER_ARRIVALS = 512, LISTENER_SOCKETS = MAX_INTERFACES + 2 };
+
+struct listener {
+    const struct settings *settings;
+    int listeners[LISTENER_SOCKETS];
+    unsigned listener_count;
+    struct handshake arrivals[LISTENER_ARRIVALS];
+    unsigned next_arrival; /* slots are taken in turn, so this is also the oldest */
+    int denied_rank;       /* the last that was claimed with a wrong secret, or -1 */
+    in_addr_t denied_address;
+};
+
+struct admission {
+    int fd;
+    struct claim claim;
+    struct commitment commitment;
+};
+
+void listener_init(struct listener *listener, const struct settings *settings);
+void listener_close(struct listener *listener);
+/* Returns false with errno set. The arguments are socket_listen()'s. */
+bool listener_listen(struct listener *listener, in_addr_t address, uint16_t *port,
+                     const char *device, bool shared);
+/* Closes the listener opened last. */
+void listener_unlisten(struct listener *listener);
+
+/* What a caller of listener_wait() is waiting for besides arrivals. */
+struct waiting {
+    struct handshake *calls; /* advanced here */
+    size_t call_count;
+    struct pollfd *fds; /* only polled */
+    size_t fd_count;
+};
+
+/* Waits for one round of events, or until the deadline. */
+thorring_status listener_wait(struct listener *listener, struct waiting waiting,
+                              uint64_t deadline_ns, struct error *error);
+/* Hands over one finished connection of this purpose and epoch, if there is one. */
+bool listener_take(struct listener *listener, enum purpose purpose, uint64_t epoch,
+                   struct admission *admission);

@@ -1,0 +1,40 @@
+/* How ranks find each other: all call rank 0, which answers with the roster, and then each calls
+ * every lower rank. That leaves one control connection between every two. */
+#pragma once
+
+#include "lib/bootstrap/listener.h"
+#include "lib/bootstrap/roster.h"
+
+enum { MESSAGE_JOIN = 1, MESSAGE_ROSTER, MESSAGE_REFUSAL };
+
+struct join_request {
+    struct member member;
+    struct error problem; /* why this rank cannot take part, so that the others need not wait */
+};
+
+struct rendezvous {
+    const struct settings *settings;
+    uint64_t deadline_ns;
+    struct join_request self;
+    char hosts[1024]; /* the rendezvous without its port */
+    uint16_t port;
+    bool on_loopback;
+    struct listener listener;
+    struct roster *roster;
+    int fds[THORRING_MAX_RANKS]; /* the control connections; -1 for none */
+};
+
+bool rendezvous_is_on_loopback(const char *rendezvous);
+
+/* Fills in the roster. `self` needs no port. */
+thorring_status rendezvous_hold(struct rendezvous *rendezvous, const struct settings *settings,
+                                const struct join_request *self, struct roster *roster,
+                                struct error *error);
+/* Then makes the remaining connections. The listener stays open for the data connections. */
+thorring_status rendezvous_mesh(struct rendezvous *rendezvous, struct error *error);
+/* Closes the listener, and the connections that have not been taken from `fds`. */
+void rendezvous_close(struct rendezvous *rendezvous);
+
+/* The two sides of rendezvous_hold(). */
+thorring_status rendezvous_host(struct rendezvous *rendezvous, struct error *error);
+thorring_status rendezvous_join(struct rendezvous *rendezvous, struct error *error);

@@ -1,0 +1,53 @@
+/* What the ranks know about each other once they have met. It travels as it is laid out here. */
+#pragma once
+
+#include "base/machine.h"
+#include "lib/common/settings.h"
+#include "lib/transport/interfaces.h"
+
+struct member {
+    char version[16];
+    uint32_t rank;
+    uint32_t world;
+    char host[HOST_NAME_BYTES];
+    struct machine_id machine;
+    uint64_t segment_bytes;
+    uint64_t link_rate_bps;
+    in_addr_t seen_at; /* where rank 0 saw it call from */
+    uint16_t port;
+    uint8_t engine;
+    uint8_t device;
+    uint8_t asked_device;
+    uint8_t offers_peer_path;
+    uint8_t gpu_uuid[16];
+    uint8_t compress;
+    uint8_t first_rank; /* this and the ports are for comm/membership.h */
+    uint16_t beacon_port;
+    uint16_t reserved_port;
+    struct interfaces interfaces;
+};
+
+struct roster {
+    uint64_t epoch; /* random: it tells this communicator's traffic from any other's */
+    struct member members[];
+};
+
+static inline size_t roster_bytes(unsigned world)
+{
+    return sizeof(struct roster) + world * sizeof(struct member);
+}
+
+/* Makes a member that came from the wire safe to use. */
+void member_sanitize(struct member *member);
+/* Whether a joining rank fits the job that rank 0 describes. */
+thorring_status member_check(const struct member *member, const struct member *first,
+                             struct error *error);
+/* What can only be judged once all ranks are known. */
+thorring_status roster_check(const struct roster *roster, struct error *error);
+
+/* How many ranks, `rank` included, have something in common with it. */
+unsigned roster_count(const struct roster *roster, unsigned rank,
+                      bool (*share)(const struct member *, const struct member *));
+bool members_share_machine(const struct member *a, const struct member *b);
+bool members_share_gpu(const struct member *a, const struct member *b);
+bool members_share_loopback(const struct member *a, const struct member *b);

@@ -1,0 +1,122 @@
+/* Memory of the kind that suits a communicator. */
+#include "lib/comm/comm.h"
+#include "lib/device/pages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct allocation {
+    struct allocation *next;
+    struct buffer buffer;
+    uint64_t bytes;
+};
+
+bool allocator_draws_on_host(const struct engine_context *context)
+{
+    const struct gpu *gpu = context->gpu;
+    return !gpu || gpu->integrated || context->settings.path == THORRING_PATH_COHERENT;
+}
+
+static thorring_status obtain(struct engine_context *context, struct allocation *made,
+                              struct error *error)
+{
+    struct gpu *gpu = context->gpu;
+    /* Linux would grant too much, and kill a process when the pages are touched. */
+    uint64_t room = machine_free_bytes("");
+    if (made->bytes > room && allocator_draws_on_host(context))
+        return FAIL(error, THORRING_NO_MEMORY,
+                    "%" PRIu64 " bytes cannot fit: %" PRIu64 " are free%s", made->bytes, room,
+                    context->info.memory_advice);
+    if (!gpu) {
+        TRY(pages_map(made->bytes, (void **)&made->buffer.host, error));
+        pages_touch(made->buffer.host, made->bytes);
+        return THORRING_OK;
+    }
+    if (context->info.path == THORRING_PATH_COHERENT) {
+        if (!gpu->ops->allocate(gpu, GPU_MEMORY_REGISTERED, made->bytes, &made->buffer, error))
+            return THORRING_OK;
+        TRY(engine_give_way(context, THORRING_PATH_COHERENT, error));
+        context->info.path = THORRING_PATH_STAGED;
+    }
+    return gpu->ops->allocate(gpu, GPU_MEMORY_DEVICE, made->bytes, &made->buffer, error);
+}
+
+static thorring_status give_back(struct gpu *gpu, const struct allocation *allocation,
+                                 struct error *error)
+{
+    if (gpu)
+        return gpu->ops->release(
+            gpu, allocation->buffer.host ? GPU_MEMORY_REGISTERED : GPU_MEMORY_DEVICE,
+            allocation->bytes, allocation->buffer, error);
+    pages_unmap(allocation->buffer.host, allocation->bytes);
+    return THORRING_OK;
+}
+
+static thorring_status allocate(thorring_comm *comm, uint64_t bytes, void **memory,
+                                struct error *error)
+{
+    if (!comm || !memory)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "an argument is NULL");
+    *memory = NULL;
+    struct allocation *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL_MEMORY(error);
+    made->bytes = max_u64(bytes, 1);
+    pthread_mutex_lock(&comm->allocations_lock);
+    thorring_status status = obtain(&comm->context, made, error);
+    if (status == THORRING_OK) {
+        made->next = comm->allocations;
+        comm->allocations = made;
+        *memory = buffer_address(made->buffer);
+    } else {
+        free(made);
+    }
+    pthread_mutex_unlock(&comm->allocations_lock);
+    return status;
+}
+
+static thorring_status deallocate(thorring_comm *comm, const void *memory, struct error *error)
+{
+    if (!comm)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "the communicator is NULL");
+    TRY(comm_await_idle(comm, error));
+    pthread_mutex_lock(&comm->allocations_lock);
+    struct allocation **link = &comm->allocations;
+    while (*link && buffer_address((*link)->buffer) != memory)
+        link = &(*link)->next;
+    struct allocation *found = *link;
+    if (found)
+        *link = found->next;
+    pthread_mutex_unlock(&comm->allocations_lock);
+    if (!found)
+        return FAIL(error, THORRING_INVALID_ARGUMENT,
+                    "this memory is not from this communicator's thorring_alloc()");
+    thorring_status status = give_back(comm->context.gpu, found, error);
+    free(found);
+    return status;
+}
+
+thorring_status thorring_alloc(thorring_comm *comm, uint64_t bytes, void **memory)
+{
+    struct error error;
+    return published(comm, allocate(comm, bytes, memory, &error), &error);
+}
+
+thorring_status thorring_free(thorring_comm *comm, void *memory)
+{
+    struct error error;
+    return memory ? published(comm, deallocate(comm, memory, &error), &error) : THORRING_OK;
+}
+
+void allocator_close(thorring_comm *comm, bool release)
+{
+    while (comm->allocations) {
+        struct allocation *allocation = comm->allocations;
+        struct error ignored;
+        comm->allocations = allocation->next;
+        if (release)
+            give_back(comm->context.gpu, allocation, &ignored);
+        free(allocation);
+    }
+    pthread_mutex_destroy(&comm->allocations_lock);
+}

@@ -1,0 +1,302 @@
+/* Making and ending a communicator. */
+#include "lib/comm/comm.h"
+
+#include "base/thread.h"
+
+#include <stdlib.h>
+
+/* `auto` settles for the CPU only where there is no GPU to be had. */
+static thorring_status open_device(struct engine_context *context, struct error *error)
+{
+    const struct settings *settings = &context->settings;
+    bool needs_gpu = settings->device == THORRING_DEVICE_CUDA || engine_is_nccl(settings->engine) ||
+                     settings->path != THORRING_PATH_AUTO;
+    if (settings->device == THORRING_DEVICE_CPU)
+        return needs_gpu ? FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot run on the cpu device")
+                         : THORRING_OK;
+    thorring_status status = gpu_open(&context->gpu, settings->join_timeout_ns, error);
+    if (status == THORRING_OK || status == THORRING_TIMEOUT)
+        return status;
+    if (status != THORRING_UNAVAILABLE || machine_has_gpu(""))
+        return FAIL(error, THORRING_UNAVAILABLE,
+                    "this host has an NVIDIA GPU, but CUDA does not work: %s; check nvidia-smi, or "
+                    "ask for the cpu device",
+                    error->message);
+    if (needs_gpu)
+        return FAIL(error, THORRING_UNAVAILABLE, "%s needs an NVIDIA GPU, and %s",
+                    engine_is_nccl(settings->engine) ? "NCCL" : "the cuda device", error->message);
+    NOTE(context, "running on the CPU: %s\n", error->message);
+    return THORRING_OK;
+}
+
+/* A rank that cannot take part still joins, to tell the others why. */
+static void introduce(struct engine_context *context, struct join_request *self)
+{
+    const struct settings *settings = &context->settings;
+    struct member *member = &self->member;
+    struct error problem;
+    if (interfaces_find(settings->lanes, &member->interfaces, &problem) != THORRING_OK ||
+        open_device(context, &problem) != THORRING_OK)
+        error_format(&self->problem, problem.status, "%s: %s", context->failure.who,
+                     problem.message);
+    const struct gpu *gpu = context->gpu;
+    context->info = (thorring_info){.rank = (int)settings->rank,
+                                    .world = (int)settings->world,
+                                    .host = settings->host,
+                                    .device = gpu ? THORRING_DEVICE_CUDA : THORRING_DEVICE_CPU,
+                                    .gpu = gpu ? gpu->name : "",
+                                    .notes = context->notes,
+                                    .memory_advice = "",
+                                    .nccl_variables = "",
+                                    .nccl_topology = ""};
+    COPY_TEXT(member->version, THORRING_VERSION);
+    COPY_TEXT(member->host, settings->host);
+    member->rank = settings->rank;
+    member->world = settings->world;
+    member->machine = machine_identify();
+    member->segment_bytes = settings->segment_bytes;
+    member->link_rate_bps = settings->link_rate_bps;
+    member->engine = (uint8_t)settings->engine;
+    member->compress = (uint8_t)settings->compress;
+    member->device = (uint8_t)context->info.device;
+    member->asked_device = (uint8_t)settings->device;
+    if (gpu) {
+        memcpy(member->gpu_uuid, gpu->uuid, sizeof gpu->uuid);
+        member->offers_peer_path =
+            !gpu->integrated && !settings->link_rate_bps &&
+            settings->engine == THORRING_ENGINE_RING && !settings->compress &&
+            (settings->path == THORRING_PATH_AUTO || settings->path == THORRING_PATH_PEER);
+    }
+}
+
+/* Called once the ranks have met, when none of them holds an earlier communicator's memory. On a
+ * Jetson, CUDA counts the page cache as used, so the kernel is asked instead. */
+static thorring_status measure_memory(struct engine_context *context, struct error *error)
+{
+    bool on_host = allocator_draws_on_host(context);
+    context->info.memory_sharers =
+        (int)roster_count(context->roster, context->settings.rank,
+                          on_host ? members_share_machine : members_share_gpu);
+    if (!on_host)
+        return context->gpu->ops->free_bytes(context->gpu, &context->info.memory_bytes, error);
+    context->info.memory_bytes = machine_free_bytes("");
+    if (context->gpu ? context->gpu->integrated : machine_is_jetson(""))
+        context->info.memory_advice = ". " JETSON_MEMORY_ADVICE;
+    return THORRING_OK;
+}
+
+static thorring_status open_engine(thorring_comm *comm, struct rendezvous *rendezvous,
+                                   struct error *error)
+{
+    struct engine_context *context = &comm->context;
+    TRY(links_connect(context, rendezvous, error));
+    rendezvous_close(rendezvous);
+    TRY((engine_is_nccl(context->settings.engine) ? nccl_open : native_open)(context, &comm->engine,
+                                                                             error));
+    context->info.lane_count = (int)context->lanes.count;
+    TRY(measure_memory(context, error));
+    TRY(queue_start(comm, error));
+    /* No rank returns success while another can still fail to start. */
+    TRY(control_exchange(context->control, NULL, 0, NULL, 0, error));
+    control_leave(context->control);
+    return THORRING_OK;
+}
+
+static thorring_status join(thorring_comm *comm, const struct membership *parent,
+                            struct rendezvous *rendezvous, struct error *error)
+{
+    struct engine_context *context = &comm->context;
+    struct join_request self = {0};
+    introduce(context, &self);
+    TRY(membership_open(&comm->membership, parent, &context->settings, &self.member, error));
+    context->info.first_rank = (int)comm->membership.first_rank;
+    TRY(rendezvous_hold(rendezvous, &context->settings, &self, context->roster, error));
+    /* The control plane starts even on a partial mesh, so that the reason for it spreads. */
+    struct error trouble;
+    thorring_status meshed = rendezvous_mesh(rendezvous, &trouble);
+    for (unsigned rank = 0; rank < context->settings.world; rank++)
+        comm->membership.addresses[rank] = socket_peer_address(rendezvous->fds[rank]);
+    TRY(control_start(&context->control, &context->settings, context->roster, rendezvous->fds,
+                      &context->failure, error));
+    if (meshed != THORRING_OK)
+        *error = trouble;
+    else if (open_engine(comm, rendezvous, error) == THORRING_OK)
+        return THORRING_OK;
+    control_fail(context->control, error);
+    /* With every rank alive the cause is NCCL's own, such as cabling that it cannot follow or a
+     * build with no code for this GPU. The ring may still run. */
+    if (comm->engine && engine_is_nccl(context->settings.engine) &&
+        error->kind == THORRING_FAILURE_UNKNOWN)
+        error_format(error, THORRING_UNAVAILABLE, "NCCL cannot join these hosts: %s",
+                     error->message);
+    return error->status;
+}
+
+static thorring_status build(thorring_comm *comm, const struct membership *parent,
+                             struct error *error)
+{
+    struct engine_context *context = &comm->context;
+    snprintf(context->failure.who, sizeof context->failure.who, "rank %u (%s)",
+             context->settings.rank, context->settings.host);
+    TRY(failure_open(&context->failure, error));
+    context->roster = calloc(1, roster_bytes(context->settings.world));
+    struct rendezvous *rendezvous = calloc(1, sizeof *rendezvous);
+    thorring_status status = context->roster && rendezvous ? THORRING_OK : FAIL_MEMORY(error);
+    if (status == THORRING_OK) {
+        status = join(comm, parent, rendezvous, error);
+        if (rendezvous->settings)
+            rendezvous_close(rendezvous);
+    }
+    context->settings.interruption = NULL;
+    free(rendezvous);
+    return status;
+}
+
+/* Accepts a half-built communicator. False if the GPU did not stop, so that its memory is kept. */
+static bool dismantle(thorring_comm *comm)
+{
+    struct engine_context *context = &comm->context;
+    queue_stop(&comm->queue);
+    control_finish(context->control);
+    /* The verdict that ended the caller's call may not yet have woken the thread that asked for it.
+     */
+    while (atomic_load(&comm->aborting) > 0)
+        poll_for(NULL, 0, 100 * US);
+    if (comm->engine)
+        control_observe(context->control, NULL, NULL);
+    bool stopped = !comm->engine || comm->engine->ops->close(comm->engine);
+    control_stop(context->control);
+    links_close(context);
+    membership_close(&comm->membership);
+    allocator_close(comm, stopped);
+    if (context->gpu && stopped)
+        stopped = context->gpu->ops->close(context->gpu);
+    failure_close(&context->failure);
+    free(context->roster);
+    explicit_bzero(context->settings.key, sizeof context->settings.key);
+    free(comm);
+    return stopped;
+}
+
+thorring_status comm_await_idle(thorring_comm *comm, struct error *error)
+{
+    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
+    pthread_mutex_lock(&comm->allocations_lock);
+    if (atomic_load(&comm->abort_hung) &&
+        comm->engine->ops->halt(comm->engine, now_ns() + timeout_ns))
+        atomic_store(&comm->abort_hung, false);
+    pthread_mutex_unlock(&comm->allocations_lock);
+    if (atomic_load(&comm->abort_hung))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "the abort has not returned, so the GPU or NCCL may still use this "
+                    "communicator's memory");
+    if (!engine_may_free(&comm->context))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "work on the GPU is still running after %g s, so its memory cannot be freed or "
+                    "used again yet",
+                    to_seconds(timeout_ns));
+    return THORRING_OK;
+}
+
+thorring_status published(thorring_comm *comm, thorring_status status, const struct error *error)
+{
+    if (status == THORRING_OK || status == THORRING_IN_PROGRESS)
+        return status;
+    if (!comm || !error->kind || !failure_raised(&comm->context.failure))
+        return error_publish(error, NULL);
+    thorring_verdict verdict = comm->context.failure.verdict;
+    verdict.abort_ns = atomic_load(&comm->abort_ns);
+    verdict.abort_forced = atomic_load(&comm->context.abort_forced);
+    return error_publish(error, &verdict);
+}
+
+thorring_status comm_make(const struct settings *settings, const struct membership *parent,
+                          thorring_comm **made, struct error *error)
+{
+    thorring_comm *comm = *made = calloc(1, sizeof *comm);
+    if (!comm)
+        return published(NULL, FAIL_MEMORY(error), error);
+    comm->context.settings = *settings;
+    comm->context.failure.wakeup = -1;
+    pthread_mutex_init(&comm->allocations_lock, NULL);
+    queue_init(&comm->queue);
+    thorring_status status = published(comm, build(comm, parent, error), error);
+    if (status == THORRING_OK)
+        return THORRING_OK;
+    *made = NULL;
+    if (dismantle(comm))
+        return status;
+    const thorring_verdict verdict = *thorring_last_verdict();
+    text_append(error->message, sizeof error->message,
+                "\n  On rank %u the GPU or NCCL did not stop within %g s, so their memory is kept.",
+                settings->rank, to_seconds(settings->abort_timeout_ns));
+    return error_publish(error, &verdict);
+}
+
+thorring_status thorring_comm_create(const thorring_config *config, thorring_comm **created)
+{
+    struct error error;
+    struct settings settings;
+    if (!created)
+        return published(
+            NULL,
+            FAIL(&error, THORRING_INVALID_ARGUMENT, "there is nowhere to put the communicator"),
+            &error);
+    *created = NULL;
+    TRY(published(NULL, settings_read(config, &settings, &error), &error));
+    thorring_status status = comm_make(&settings, NULL, created, &error);
+    explicit_bzero(settings.key, sizeof settings.key);
+    return status;
+}
+
+void thorring_comm_abort(thorring_comm *comm, const char *reason)
+{
+    if (!comm)
+        return;
+    struct error error;
+    atomic_fetch_add(&comm->aborting, 1);
+    error_format(&error, THORRING_ABORTED, "aborted the job%s%s", reason ? ": " : "",
+                 reason ? reason : "");
+    published(comm, control_fail(comm->context.control, &error), &error);
+    atomic_fetch_sub(&comm->aborting, 1);
+}
+
+thorring_status thorring_comm_destroy(thorring_comm *comm)
+{
+    if (!comm || dismantle(comm))
+        return THORRING_OK;
+    struct error error;
+    error_format(
+        &error, THORRING_BUFFERS_IN_USE,
+        "the GPU or NCCL did not stop in time; their memory is kept until the process ends");
+    return error_publish(&error, NULL);
+}
+
+const thorring_info *thorring_comm_info(const thorring_comm *comm)
+{
+    return comm ? &comm->context.info : NULL;
+}
+
+const thorring_lane *thorring_comm_lane(const thorring_comm *comm, int lane)
+{
+    return comm && (unsigned)lane < comm->context.lanes.count
+               ? &comm->context.lanes.list[lane].shown
+               : NULL;
+}
+
+uint64_t thorring_comm_sent_bytes(thorring_comm *comm, int lane)
+{
+    return thorring_comm_lane(comm, lane)
+               ? comm->engine->ops->sent_bytes(comm->engine, (unsigned)lane)
+               : 0;
+}
+
+const thorring_timing *thorring_comm_timing(const thorring_comm *comm)
+{
+    return comm ? &comm->context.timing : NULL;
+}
+
+uint64_t thorring_comm_sent_chunks(thorring_comm *comm)
+{
+    return comm ? comm->engine->ops->sent_chunks(comm->engine) : 0;
+}

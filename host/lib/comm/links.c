@@ -1,0 +1,386 @@
+/* The data connections. A rank dials its peers in turn, and accepts theirs meanwhile. Every
+ * plausible lane to a peer is tried at once, since only trying shows how the hosts are cabled; the
+ * best of those that connect are kept. */
+#include "base/thread.h"
+#include "lib/comm/comm.h"
+#include "lib/transport/pairing.h"
+
+#include <stdlib.h>
+
+/* How long a lane that may be as good as one already connected is waited for. It covers one lost
+ * SYN. */
+#define GRACE_NS (1500 * MS)
+
+/* Beyond this many ranks, the auto engine keeps to the ring's few connections. */
+enum { MOST_JOINED_BY_CHOICE = 32 };
+
+struct linker {
+    struct engine_context *context;
+    const struct member *peer;
+    unsigned sockets; /* on each lane */
+    bool named;       /* every lane that connects is kept */
+    bool unbound;
+    unsigned count;
+    struct pairing pairings[MAX_INTERFACES];
+    struct handshake calls[MAX_INTERFACES * MAX_SOCKETS_PER_LANE];
+    uint64_t decide_ns;
+    unsigned expected[THORRING_MAX_RANKS]; /* connections from each rank; 1 until it says */
+};
+
+static struct handshake *calls_of(struct linker *linker, unsigned pairing)
+{
+    return linker->calls + (size_t)pairing * linker->sockets;
+}
+
+/* The call that says most about a lane: one that failed, else one under way, else any. */
+static const struct handshake *weakest_call(struct linker *linker, unsigned pairing)
+{
+    const struct handshake *calls = calls_of(linker, pairing);
+    const struct handshake *weakest = calls;
+    for (unsigned i = 1; i < linker->sockets; i++)
+        if (calls[i].state == HANDSHAKE_FAILED || weakest->state == HANDSHAKE_DONE)
+            weakest = &calls[i];
+    return weakest;
+}
+
+/* At equal speed a neighbour on our subnet beats a routed one, which may be a tunnel. */
+static uint64_t merit(const struct linker *linker, unsigned index)
+{
+    const struct pairing *pairing = &linker->pairings[index];
+    return linker->named ? 1
+                         : 1 + 2 * (uint64_t)pairing->speed_mbps + (*pairing->route.device != 0);
+}
+
+static void drop_calls(struct linker *linker)
+{
+    for (unsigned i = 0; i < LENGTH(linker->calls); i++)
+        handshake_drop(&linker->calls[i]);
+}
+
+static void dial(struct linker *linker)
+{
+    const struct settings *settings = &linker->context->settings;
+    struct claim claim = {linker->context->roster->epoch, PURPOSE_DATA, (uint16_t)settings->rank,
+                          (uint16_t)linker->peer->rank};
+    for (unsigned i = 0; i < linker->count; i++) {
+        struct route route = linker->pairings[i].route;
+        route.port = linker->peer->port;
+        if (linker->unbound)
+            *route.device = '\0';
+        for (unsigned k = 0; k < linker->sockets; k++)
+            handshake_call(&calls_of(linker, i)[k], settings, &route, claim);
+    }
+}
+
+static thorring_status no_lane(struct linker *linker, struct error *error)
+{
+    error_format(error, THORRING_TIMEOUT, "no lane reaches rank %u (%s):", linker->peer->rank,
+                 linker->peer->host);
+    for (unsigned i = 0; i < linker->count; i++)
+        text_append(error->message, sizeof error->message, "%s %s to %s: %s", i ? ";" : "",
+                    linker->pairings[i].ours->name,
+                    address_text(linker->pairings[i].route.address).text,
+                    handshake_trouble(weakest_call(linker, i)));
+    if (linker->count == 0)
+        text_append(error->message, sizeof error->message,
+                    " none of ours shares a subnet with one of its lanes, or has a route to one");
+    const struct settings *settings = &linker->context->settings;
+    return blame_link(error, settings->rank, linker->peer->rank, settings->world);
+}
+
+/* Linux answers ARP for all its addresses on all its interfaces, unless told otherwise. */
+static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        for (unsigned j = 0; j < i; j++) {
+            const struct interface *a = linker->pairings[kept[j]].ours;
+            const struct interface *b = linker->pairings[kept[i]].ours;
+            if (address_is_loopback(a->address) || !interface_on_subnet(a, b->address) ||
+                machine_keeps_arp_apart(a->name))
+                continue;
+            NOTE(linker->context,
+                 "%s and %s share a subnet, so a switch may deliver both to one of them; sysctl -w "
+                 "net.ipv4.conf.all.arp_ignore=1 keeps them apart\n",
+                 a->name, b->name);
+            return;
+        }
+    }
+}
+
+/* Ranks that are not numbered along their cables fall back on the management network. */
+static void note_detour(struct linker *linker, const struct pairing *kept)
+{
+    const struct member *self = &linker->context->roster->members[linker->context->settings.rank];
+    const struct interface *ours = self->interfaces.list;
+    if (!linker->named && !members_share_loopback(self, linker->peer) &&
+        kept->speed_mbps < min_u64(ours->speed_mbps, linker->peer->interfaces.list->speed_mbps))
+        NOTE(linker->context,
+             "rank %u (%s) is reached on %s, since no faster lane such as %s connects to it\n",
+             linker->peer->rank, linker->peer->host, kept->ours->name, ours->name);
+}
+
+/* Lanes beyond the limit are counted with the last. */
+static unsigned lane_named(struct engine_context *context, const char *name, uint64_t speed_mbps,
+                           bool sends, bool receives)
+{
+    struct lanes *lanes = &context->lanes;
+    if (lanes_find(lanes, name) < 0 && lanes->count < THORRING_MAX_LANES)
+        lanes_add(lanes, name, speed_mbps, false);
+    unsigned lane =
+        lanes_find(lanes, name) < 0 ? lanes->count - 1 : (unsigned)lanes_find(lanes, name);
+    lanes->list[lane].shown.chosen |= sends;
+    lanes->list[lane].shown.receives |= receives;
+    return lane;
+}
+
+static thorring_status commit(struct linker *linker, uint64_t best, struct error *error)
+{
+    struct engine_context *context = linker->context;
+    struct link *link = &context->dialed[linker->peer->rank];
+    const unsigned sockets = linker->sockets;
+    unsigned kept[THORRING_MAX_LANES] = {0};
+    unsigned lanes = 0;
+    for (unsigned i = 0; i < linker->count; i++) {
+        const struct pairing *pairing = &linker->pairings[i];
+        const struct handshake *call = weakest_call(linker, i);
+        if (call->state != HANDSHAKE_DONE && merit(linker, i) >= best) {
+            NOTE(context, "lane %s is left out: it does not reach rank %u at %s (%s)\n",
+                 pairing->ours->name, linker->peer->rank, address_text(call->peer).text,
+                 handshake_trouble(call));
+        } else if (merit(linker, i) == best && lanes < THORRING_MAX_LANES) {
+            kept[lanes++] = i;
+        }
+    }
+    if (link == link_to_right(context))
+        note_shared_subnet(linker, kept, lanes);
+    note_detour(linker, &linker->pairings[kept[0]]);
+    /* Lanes alternate, so that a call of few segments still spreads over them. */
+    for (unsigned index = 0; index < lanes * sockets; index++) {
+        unsigned lane = index % lanes;
+        int fd = handshake_commit(
+            &calls_of(linker, kept[lane])[index / lanes],
+            (struct commitment){(uint16_t)index, (uint16_t)(lanes * sockets), (uint16_t)lane});
+        if (fd < 0)
+            return FAIL(error, THORRING_PEER_LOST, "rank %u closed a new data connection",
+                        linker->peer->rank);
+        socket_avoid_pacing(fd);
+        const struct pairing *pairing = &linker->pairings[kept[lane]];
+        link->channels[link->channel_count++] =
+            (struct channel){&tcp_channel_ops, fd,
+                             lane_named(context, pairing->ours->name, pairing->speed_mbps, true,
+                                        context->reach != LINKS_RING)};
+    }
+    drop_calls(linker);
+    return THORRING_OK;
+}
+
+static thorring_status advance_dialing(struct linker *linker, struct error *error)
+{
+    uint64_t connected = 0;
+    uint64_t pending = 0;
+    for (unsigned i = 0; i < linker->count; i++) {
+        const struct handshake *call = weakest_call(linker, i);
+        if (call->state == HANDSHAKE_DONE)
+            connected = max_u64(connected, merit(linker, i));
+        else if (handshake_pending(call))
+            pending = max_u64(pending, merit(linker, i));
+    }
+    if (connected) {
+        linker->decide_ns = min_u64(linker->decide_ns, now_ns() + GRACE_NS);
+        bool settled = pending < connected || now_ns() >= linker->decide_ns;
+        return settled ? commit(linker, connected, error) : THORRING_OK;
+    }
+    if (pending && now_ns() < linker->decide_ns)
+        return THORRING_OK;
+    if (pending || linker->unbound)
+        return no_lane(linker, error);
+    /* Binding to a device can be forbidden, or defeated by reverse-path filtering. */
+    linker->unbound = true;
+    drop_calls(linker);
+    dial(linker);
+    return THORRING_OK;
+}
+
+static bool dials(const struct engine_context *context, unsigned from, unsigned to)
+{
+    return from != to && (to == right_of(from, context->settings.world) ||
+                          context->reach == LINKS_ALL || (context->reach == LINKS_STAR && to == 0));
+}
+
+static thorring_status accept_callers(struct linker *linker, struct listener *listener,
+                                      struct error *error)
+{
+    struct engine_context *context = linker->context;
+    struct admission caller;
+    while (listener_take(listener, PURPOSE_DATA, context->roster->epoch, &caller)) {
+        const unsigned from = caller.claim.from;
+        const struct commitment said = caller.commitment;
+        struct link *link = &context->accepted[from % context->settings.world];
+        if (from >= context->settings.world || !dials(context, from, context->settings.rank) ||
+            said.total > MAX_CHANNELS || said.index >= said.total ||
+            said.lane >= THORRING_MAX_LANES || link->channels[said.index].ops ||
+            (link->channel_count > 0 && said.total != linker->expected[from])) {
+            close_fd(&caller.fd);
+            return FAIL(error, THORRING_PROTOCOL_ERROR, "rank %u made a malformed data connection",
+                        from);
+        }
+        linker->expected[from] = said.total;
+        link->channels[said.index] = (struct channel){&tcp_channel_ops, caller.fd, said.lane};
+        link->channel_count++;
+    }
+    return THORRING_OK;
+}
+
+/* With flows to every peer, each in two directions, a lane has threads enough from fewer sockets.
+ */
+static thorring_status connect_to(struct linker *linker, struct rendezvous *rendezvous,
+                                  unsigned rank, struct error *error)
+{
+    struct engine_context *context = linker->context;
+    const struct settings *settings = &context->settings;
+    const struct member *self = &context->roster->members[settings->rank];
+    const struct member *peer = linker->peer = &context->roster->members[rank];
+    const bool may_be_ring = settings->engine != THORRING_ENGINE_DIRECT &&
+                             rank == right_of(settings->rank, settings->world);
+    struct pollfd failed = {.fd = context->failure.wakeup, .events = POLLIN};
+    linker->sockets = context->reach == LINKS_RING || (may_be_ring && context->reach == LINKS_ALL)
+                          ? settings->sockets_per_lane
+                          : (settings->sockets_per_lane + 1) / 2;
+    linker->named = self->interfaces.named || peer->interfaces.named;
+    linker->unbound = false;
+    linker->decide_ns = rendezvous->deadline_ns;
+    linker->count = members_share_loopback(self, peer)
+                        ? pair_on_loopback(&self->interfaces, linker->pairings)
+                        : pair_across_hosts(&self->interfaces, &peer->interfaces, route_source,
+                                            linker->pairings);
+    for (dial(linker);;) {
+        TRY(failure_check(&context->failure, error));
+        TRY(advance_dialing(linker, error));
+        TRY(accept_callers(linker, &rendezvous->listener, error));
+        if (context->dialed[rank].channel_count > 0)
+            return THORRING_OK;
+        const size_t calls = (size_t)linker->count * linker->sockets;
+        bool dialing = false;
+        for (size_t i = 0; i < calls; i++)
+            dialing |= handshake_pending(&linker->calls[i]);
+        if (dialing)
+            TRY(listener_wait(&rendezvous->listener,
+                              (struct waiting){linker->calls, calls, &failed, 1}, linker->decide_ns,
+                              error));
+    }
+}
+
+/* The control thread's deadline for set-up covers a rank that never calls. */
+static thorring_status connect_all(struct linker *linker, struct rendezvous *rendezvous,
+                                   struct error *error)
+{
+    struct engine_context *context = linker->context;
+    const unsigned self = context->settings.rank;
+    const unsigned world = context->settings.world;
+    struct pollfd failed = {.fd = context->failure.wakeup, .events = POLLIN};
+    for (unsigned rank = 0; rank < world; rank++)
+        linker->expected[rank] = dials(context, rank, self);
+    for (unsigned turn = 1; turn < world; turn++)
+        if (dials(context, self, (self + turn) % world))
+            TRY(connect_to(linker, rendezvous, (self + turn) % world, error));
+    for (unsigned rank = 0; rank < world; rank++) {
+        while (context->accepted[rank].channel_count < linker->expected[rank]) {
+            TRY(listener_wait(&rendezvous->listener, (struct waiting){NULL, 0, &failed, 1},
+                              now_ns() + SECOND, error));
+            TRY(failure_check(&context->failure, error));
+            TRY(accept_callers(linker, &rendezvous->listener, error));
+        }
+    }
+    return THORRING_OK;
+}
+
+/* A channel that only receives keeps its sender's number for the lane, which spreads it over our
+ * threads as well as ours would. */
+static void place_on_lane(struct engine_context *context, struct channel *channel)
+{
+    const struct interfaces *ours = &context->roster->members[context->settings.rank].interfaces;
+    const bool sends = context->reach != LINKS_RING;
+    const in_addr_t address = socket_local_address(channel->fd);
+    const struct interface *interface = interfaces_with_address(ours, address);
+    struct pairing pairings[MAX_INTERFACES];
+    if (!interface || address_is_loopback(address)) {
+        if (!sends)
+            return;
+        unsigned count = pair_on_loopback(ours, pairings);
+        interface = pairings[channel->lane % count].ours;
+    }
+    unsigned lane = lane_named(context, interface->name, interface->speed_mbps, sends, true);
+    if (sends) {
+        channel->lane = lane;
+        socket_avoid_pacing(channel->fd);
+    }
+}
+
+static uint64_t speed_between(const struct member *a, const struct member *b)
+{
+    struct pairing pairings[MAX_INTERFACES];
+    uint64_t speed = members_share_loopback(a, b) ? UINT64_MAX : 0;
+    for (unsigned i = pair_across_hosts(&a->interfaces, &b->interfaces, NULL, pairings); i-- > 0;)
+        speed = max_u64(speed, 1 + (uint64_t)pairings[i].speed_mbps);
+    return speed;
+}
+
+/* By the subnets, which every rank knows alike: whether all pairs are as well joined as the ring's.
+ */
+static bool all_pairs_are_near(const struct roster *roster, unsigned world)
+{
+    uint64_t ring = UINT64_MAX;
+    uint64_t all = UINT64_MAX;
+    for (unsigned from = 0; from < world; from++) {
+        for (unsigned to = 0; to < world; to++) {
+            uint64_t speed = speed_between(&roster->members[from], &roster->members[to]);
+            all = min_u64(all, speed);
+            ring = to == right_of(from, world) ? min_u64(ring, speed) : ring;
+        }
+    }
+    return all >= ring;
+}
+
+thorring_status links_connect(struct engine_context *context, struct rendezvous *rendezvous,
+                              struct error *error)
+{
+    const struct settings *settings = &context->settings;
+    const bool joins_all =
+        settings->engine == THORRING_ENGINE_DIRECT ||
+        (settings->engine == THORRING_ENGINE_AUTO && settings->world <= MOST_JOINED_BY_CHOICE &&
+         all_pairs_are_near(context->roster, settings->world));
+    context->reach = joins_all                                  ? LINKS_ALL
+                     : settings->engine == THORRING_ENGINE_STAR ? LINKS_STAR
+                                                                : LINKS_RING;
+    context->dialed = calloc(settings->world, sizeof *context->dialed);
+    context->accepted = calloc(settings->world, sizeof *context->accepted);
+    struct linker *linker = calloc(1, sizeof *linker);
+    if (!linker || !context->dialed || !context->accepted) {
+        free(linker);
+        return FAIL_MEMORY(error);
+    }
+    linker->context = context;
+    thorring_status status = connect_all(linker, rendezvous, error);
+    drop_calls(linker);
+    free(linker);
+    TRY(status);
+    for (unsigned rank = 0; rank < settings->world; rank++)
+        for (unsigned i = 0; i < context->accepted[rank].channel_count; i++)
+            place_on_lane(context, &context->accepted[rank].channels[i]);
+    return THORRING_OK;
+}
+
+static void close_links(struct link *links, unsigned world)
+{
+    for (unsigned rank = 0; rank < world && links; rank++)
+        for (unsigned i = 0; i < MAX_CHANNELS; i++)
+            if (links[rank].channels[i].ops)
+                close_fd(&links[rank].channels[i].fd);
+    free(links);
+}
+
+void links_close(struct engine_context *context)
+{
+    close_links(context->dialed, context->settings.world);
+    close_links(context->accepted, context->settings.world);
+}

@@ -1,0 +1,262 @@
+/* Runs calls in the order made: on the caller's thread when it waits and nothing is ahead of it,
+ * and otherwise on a thread of our own. */
+#include "base/thread.h"
+#include "base/trace.h"
+#include "lib/comm/comm.h"
+
+#include <inttypes.h>
+
+static unsigned ticket_of(thorring_request request)
+{
+    return TICKET_CALLER + (unsigned)(request % MAX_CALLS_IN_FLIGHT);
+}
+
+/* Until its stream is ready a rank has not entered the call, and the others wait for it as for any
+ * late rank. */
+static thorring_status await_stream(struct engine_context *context, thorring_request request,
+                                    struct error *error)
+{
+    uint64_t patience_ns = context->settings.arrival_timeout_ns;
+    thorring_status status = engine_await(context, &context->gpu->device, ticket_of(request),
+                                          now_ns() + patience_ns, error);
+    if (status != THORRING_IN_PROGRESS)
+        return status;
+    error_format(error, THORRING_TIMEOUT,
+                 "absent, because the work queued on the call's stream has not finished after %g s",
+                 to_seconds(patience_ns));
+    return blame(error, THORRING_FAILURE_ABSENT, (int)context->settings.rank);
+}
+
+static thorring_status run_engine(thorring_comm *comm, const struct call *call, struct error *error)
+{
+    thorring_timing *timing = &comm->context.timing;
+    const struct signature *signature = &call->signature;
+    uint64_t range =
+        trace_begin(signature->kind == CALL_BROADCAST ? TRACE_BROADCAST : TRACE_ALL_REDUCE,
+                    signature->count * thorring_dtype_bytes(signature->dtype));
+    timing->entered_ns = now_ns();
+    timing->engine = comm->context.settings.engine;
+    thorring_status status = comm->engine->ops->run(comm->engine, call, error);
+    timing->ended_ns = status == THORRING_OK ? now_ns() : 0;
+    trace_end(&range);
+    control_count_looks(comm->context.control, timing);
+    return status;
+}
+
+static thorring_status perform(thorring_comm *comm, thorring_request request, struct error *error)
+{
+    struct engine_context *context = &comm->context;
+    struct queued_call *queued = &comm->queue.calls[request % MAX_CALLS_IN_FLIGHT];
+    struct call *call = &queued->call;
+    TRY(failure_check(&context->failure, error));
+    if (call_moves_payload(&call->signature))
+        memset(&context->timing, 0, offsetof(thorring_timing, exchange_end_ns));
+    if (queued->marked)
+        TRY(await_stream(context, request, error));
+    if (call->planted.is_victim && call->planted.fault.kind == THORRING_FAULT_SKIP)
+        return engine_inject_fault(context, &call->planted, error);
+    call->number = control_enter(context->control, &call->signature);
+    uint64_t bytes = call->signature.count;
+    if (call_moves_payload(&call->signature))
+        TRY(run_engine(comm, call, error));
+    else
+        TRY(control_exchange(context->control, call->input.host,
+                             call->signature.kind == CALL_ALL_TO_ALL ? bytes : 0, call->output.host,
+                             bytes, error));
+    control_leave(context->control);
+    return THORRING_OK;
+}
+
+static bool a_stream_is_busy(thorring_comm *comm)
+{
+    struct queue *queue = &comm->queue;
+    struct gpu *gpu = comm->context.gpu;
+    struct error ignored;
+    bool busy = false;
+    pthread_mutex_lock(&queue->lock);
+    for (thorring_request request = queue->finished + 1; request <= queue->submitted && !busy;
+         request++)
+        busy = queue->calls[request % MAX_CALLS_IN_FLIGHT].marked &&
+               gpu->device.ops->poll(&gpu->device, ticket_of(request), &ignored) ==
+                   THORRING_IN_PROGRESS;
+    pthread_mutex_unlock(&queue->lock);
+    return busy;
+}
+
+/* What callers queued before their calls may still be writing the buffers. */
+static bool drain_callers_streams(thorring_comm *comm, uint64_t deadline_ns)
+{
+    while (a_stream_is_busy(comm)) {
+        if (now_ns() >= deadline_ns)
+            return false;
+        poll_for(NULL, 0, MS);
+    }
+    return true;
+}
+
+static void wind_down(thorring_comm *comm, struct error *error)
+{
+    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
+    control_fail(comm->context.control, error);
+    const uint64_t start_ns = now_ns();
+    const bool halted = comm->engine->ops->halt(comm->engine, start_ns + timeout_ns);
+    const bool drained = halted && drain_callers_streams(comm, start_ns + timeout_ns);
+    atomic_store(&comm->abort_ns, now_ns() - start_ns);
+    atomic_store(&comm->abort_hung, !halted);
+    if (drained)
+        return;
+    error->status = THORRING_BUFFERS_IN_USE;
+    text_append(
+        error->message, sizeof error->message,
+        "\n  On rank %d %s after %g s, so the buffers are still in use.", comm->context.info.rank,
+        halted || a_stream_is_busy(comm) ? "the work queued on the call's stream was still running"
+                                         : "the abort hung: it had not returned",
+        to_seconds(timeout_ns));
+}
+
+/* Needs the lock, and gives it up meanwhile. */
+static void run_next(thorring_comm *comm)
+{
+    struct queue *queue = &comm->queue;
+    thorring_request request = queue->finished + 1;
+    struct error error;
+    queue->running = true;
+    pthread_mutex_unlock(&queue->lock);
+    thorring_status status = perform(comm, request, &error);
+    if (status != THORRING_OK)
+        wind_down(comm, &error);
+    pthread_mutex_lock(&queue->lock);
+    queue->running = false;
+    if (status == THORRING_OK) {
+        queue->succeeded = queue->finished = request;
+    } else {
+        queue->failure = error;
+        queue->finished = queue->submitted;
+    }
+    pthread_cond_broadcast(&queue->done);
+    if (queue->finished < queue->submitted || queue->stopping)
+        pthread_cond_signal(&queue->work);
+}
+
+static void *run_queue(void *argument)
+{
+    thorring_comm *comm = argument;
+    struct queue *queue = &comm->queue;
+    engine_adopt_thread(&comm->context, "thorring queue");
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->stopping || queue->finished < queue->submitted) {
+        if (queue->running || queue->finished == queue->submitted)
+            pthread_cond_wait(&queue->work, &queue->lock);
+        else
+            run_next(comm);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return NULL;
+}
+
+/* This and the next need the lock. */
+static thorring_status outcome(struct queue *queue, thorring_request request, bool wait,
+                               struct error *error)
+{
+    if (request == 0 || request > queue->submitted)
+        return FAIL(error, THORRING_INVALID_ARGUMENT,
+                    "this communicator has made no request %" PRIu64, request);
+    while (wait && request > queue->finished)
+        pthread_cond_wait(&queue->done, &queue->lock);
+    if (request > queue->finished)
+        return THORRING_IN_PROGRESS;
+    if (request <= queue->succeeded)
+        return THORRING_OK;
+    *error = queue->failure;
+    return error->status;
+}
+
+static thorring_status submit(thorring_comm *comm, const struct call *call, void *stream,
+                              thorring_request *started, struct error *error)
+{
+    struct queue *queue = &comm->queue;
+    struct gpu *gpu = comm->context.gpu;
+    while (queue->submitted - queue->finished == MAX_CALLS_IN_FLIGHT)
+        pthread_cond_wait(&queue->done, &queue->lock);
+    if (queue->failure.status) {
+        *error = queue->failure;
+        return error->status;
+    }
+    thorring_request request = ++queue->submitted;
+    struct queued_call *queued = &queue->calls[request % MAX_CALLS_IN_FLIGHT];
+    *queued = (struct queued_call){*call, gpu && call_moves_payload(&call->signature)};
+    if (call->signature.kind == CALL_ALL_REDUCE) {
+        queued->call.planted = queue->planted;
+        queue->planted = (struct planted_faults){0};
+    }
+    if (gpu && queued->marked &&
+        gpu->ops->mark(gpu, ticket_of(request), stream, error) != THORRING_OK)
+        control_fail(comm->context.control, error);
+    if (started) {
+        *started = request;
+        pthread_cond_signal(&queue->work);
+        return THORRING_OK;
+    }
+    if (request == queue->finished + 1)
+        run_next(comm);
+    return outcome(queue, request, true, error);
+}
+
+thorring_status queue_submit(thorring_comm *comm, const struct call *call, void *stream,
+                             thorring_request *request, struct error *error)
+{
+    pthread_mutex_lock(&comm->queue.lock);
+    thorring_status status = submit(comm, call, stream, request, error);
+    pthread_mutex_unlock(&comm->queue.lock);
+    return status;
+}
+
+thorring_status queue_outcome(struct queue *queue, thorring_request request, bool wait,
+                              struct error *error)
+{
+    pthread_mutex_lock(&queue->lock);
+    thorring_status status = outcome(queue, request, wait, error);
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+void queue_plant(thorring_comm *comm, const thorring_fault *fault)
+{
+    struct planted_faults *planted = &comm->queue.planted;
+    pthread_mutex_lock(&comm->queue.lock);
+    planted->any = true;
+    planted->any_cut |= fault->kind == THORRING_FAULT_CUT;
+    if (fault->rank == comm->context.info.rank) {
+        planted->is_victim = true;
+        planted->fault = *fault;
+        planted->comm = comm;
+    }
+    pthread_mutex_unlock(&comm->queue.lock);
+}
+
+void queue_init(struct queue *queue)
+{
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->work, NULL);
+    pthread_cond_init(&queue->done, NULL);
+}
+
+thorring_status queue_start(thorring_comm *comm, struct error *error)
+{
+    TRY(thread_start(&comm->queue.runner, "thorring-queue", run_queue, comm, error));
+    comm->queue.runner_started = true;
+    return THORRING_OK;
+}
+
+void queue_stop(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    queue->stopping = true;
+    pthread_cond_signal(&queue->work);
+    pthread_mutex_unlock(&queue->lock);
+    if (queue->runner_started)
+        pthread_join(queue->runner, NULL);
+    pthread_cond_destroy(&queue->done);
+    pthread_cond_destroy(&queue->work);
+    pthread_mutex_destroy(&queue->lock);
+}

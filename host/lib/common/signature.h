@@ -1,0 +1,42 @@
+/* What every rank must agree on about a call. It travels as it is laid out here. */
+#pragma once
+
+#include "base/error.h"
+
+#include <string.h>
+
+enum call_kind {
+    CALL_SETUP,
+    CALL_ALL_REDUCE,
+    CALL_BROADCAST,
+    CALL_BARRIER,
+    CALL_ALL_GATHER,
+    CALL_ALL_TO_ALL
+};
+
+struct signature {
+    uint64_t count;
+    uint8_t kind;
+    uint8_t dtype;
+    uint16_t op;
+    uint32_t root;
+};
+
+static inline bool signature_equal(const struct signature *a, const struct signature *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+/* Whether an engine runs it. The others use the control connections. */
+static inline bool call_moves_payload(const struct signature *call)
+{
+    return call->kind == CALL_ALL_REDUCE || call->kind == CALL_BROADCAST;
+}
+
+enum { SIGNATURE_TEXT_BYTES = 96 };
+
+const char *signature_text(const struct signature *call, char text[static SIGNATURE_TEXT_BYTES]);
+
+/* Returns THORRING_MISMATCH, with both calls spelled out. */
+thorring_status signature_mismatch(const struct signature *ours, unsigned peer,
+                                   const struct signature *theirs, struct error *error);

@@ -1,0 +1,125 @@
+/* A device copies and reduces. The pipeline hands it work under a ticket, and polls the ticket. */
+#pragma once
+
+#include "base/error.h"
+#include "lib/device/codec.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    MAX_SLOTS = 4 * THORRING_MAX_RANKS, /* segments in flight in each direction */
+    MAX_CALLS_IN_FLIGHT = 256,
+    PACK_BYTES = 16, /* the kernels' access width */
+
+    TICKET_INBOUND = 0,
+    TICKET_OUTBOUND = TICKET_INBOUND + MAX_SLOTS,
+    TICKET_WHOLE_CALL = TICKET_OUTBOUND + MAX_SLOTS,
+    TICKET_CALLER = TICKET_WHOLE_CALL + 1, /* marks on callers' streams */
+    TICKETS = TICKET_CALLER + MAX_CALLS_IN_FLIGHT
+};
+
+/* One piece of memory as sockets see it and as the device does; NULL where one cannot. */
+struct buffer {
+    char *host;
+    char *device;
+};
+
+/* The address by which its owner knows it. */
+static inline char *buffer_address(struct buffer buffer)
+{
+    return buffer.host ? buffer.host : buffer.device;
+}
+
+/* out[i] = theirs[i] op mine[i]. `out` may be `mine`, and nothing need be aligned. With several
+ * inputs, they are combined one by one in f32 and rounded once. */
+struct reduction {
+    void *out;
+    const void *mine;
+    const void *theirs;
+    uint64_t count;
+    thorring_dtype dtype;
+    thorring_op op;
+    unsigned hop;          /* how many ranks the result covers, from 2 */
+    unsigned more;         /* how many inputs follow `theirs` */
+    unsigned after;        /* how many of all those come after `mine` */
+    uint64_t stride_bytes; /* from one of them to the next */
+};
+
+/* Makes a reduction take and give packed tiles: each table has its buffer's lengths, or is NULL if
+ * that is plain. Packed inputs may be spoilt. With no `theirs`, `mine` is passed on as it is. */
+struct packing {
+    uint16_t *out;
+    const uint16_t *mine;
+    const uint16_t *theirs;
+    uint16_t *malformed; /* set to 1 if a tile makes no sense */
+    uint64_t stride;     /* between the tables of several inputs */
+    uint64_t head_bytes; /* before the first tile; these and what follows the last are plain */
+    uint64_t tiles;
+};
+
+/* A copy, then a reduction. Either may be empty. */
+struct work {
+    void *copy_to;
+    const void *copy_from;
+    uint64_t copy_bytes;
+    bool to_peer; /* `copy_to` is on the right-hand rank's GPU */
+    struct reduction reduction;
+    struct packing packing;
+};
+
+/* Which of `theirs` has this turn, from 0 to `more + 1`; -1 for `mine`. */
+HOST_DEVICE int reduction_input(unsigned more, unsigned after, unsigned turn)
+{
+    const unsigned own = more + 1 - after;
+    return turn == own ? -1 : (int)(turn - (turn > own));
+}
+
+HOST_DEVICE const char *reduction_bytes(const struct reduction *reduction, unsigned turn)
+{
+    const int input = reduction_input(reduction->more, reduction->after, turn);
+    return input < 0 ? (const char *)reduction->mine
+                     : (const char *)reduction->theirs + input * reduction->stride_bytes;
+}
+
+/* How many ranks are covered once the input of this turn is in. */
+HOST_DEVICE float reduction_hop(const struct reduction *reduction, unsigned turn)
+{
+    return (float)(reduction->hop - reduction->more - 1 + turn);
+}
+
+static inline struct reduction reduction_part(struct reduction whole, uint64_t offset,
+                                              uint64_t bytes)
+{
+    whole.out = (char *)whole.out + offset;
+    whole.mine = (const char *)whole.mine + offset;
+    whole.theirs = whole.theirs ? (const char *)whole.theirs + offset : NULL;
+    whole.count = bytes / thorring_dtype_bytes(whole.dtype);
+    return whole;
+}
+
+/* The plain elements before the tiles, which with no tiles may be all, or those after them. */
+static inline struct reduction work_edge(const struct work *work, bool is_tail)
+{
+    const uint64_t start = work->packing.head_bytes + work->packing.tiles * TILE_BYTES;
+    const uint64_t bytes = work->reduction.count * thorring_dtype_bytes(work->reduction.dtype);
+    return is_tail ? reduction_part(work->reduction, start, bytes - start)
+                   : reduction_part(work->reduction, 0, work->packing.head_bytes);
+}
+
+struct device;
+/* Both return THORRING_OK once the work is done, and THORRING_IN_PROGRESS until then. */
+struct device_ops {
+    thorring_status (*submit)(struct device *device, unsigned ticket, const struct work *work,
+                              struct error *error);
+    thorring_status (*poll)(struct device *device, unsigned ticket, struct error *error);
+};
+
+struct device {
+    const struct device_ops *ops;
+};
+
+#ifdef __cplusplus
+}
+#endif

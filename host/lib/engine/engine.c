@@ -1,0 +1,111 @@
+/* What the engines have in common. */
+#include "lib/engine/engine.h"
+
+#include "base/thread.h"
+#include "base/trace.h"
+
+void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen)
+{
+    if (lanes->count == LENGTH(lanes->list))
+        return;
+    struct lane *lane = &lanes->list[lanes->count++];
+    COPY_TEXT(lane->name, name);
+    lane->shown = (thorring_lane){lane->name, speed_mbps * 1000000, chosen};
+}
+
+int lanes_find(const struct lanes *lanes, const char *name)
+{
+    for (unsigned i = 0; i < lanes->count; i++)
+        if (strcmp(lanes->list[i].name, name) == 0)
+            return (int)i;
+    return -1;
+}
+
+thorring_status engine_give_way(struct engine_context *context, thorring_path path,
+                                struct error *error)
+{
+    /* A GPU that is busy for too long says nothing about the path. */
+    if (error->status == THORRING_TIMEOUT)
+        return THORRING_TIMEOUT;
+    if (context->settings.path == path)
+        return FAIL(error, THORRING_UNAVAILABLE, "the %s path is unavailable: %s",
+                    thorring_path_name(path), error->message);
+    NOTE(context, "the %s path gave way to staged: %s\n", thorring_path_name(path), error->message);
+    return THORRING_OK;
+}
+
+void engine_adopt_thread(struct engine_context *context, const char *name)
+{
+    trace_name_thread(name);
+    struct gpu *gpu = context->gpu;
+    struct error error;
+    if (gpu && gpu->ops->push_context(gpu, &error) != THORRING_OK)
+        control_fail(context->control, &error);
+}
+
+thorring_status engine_pause(struct engine_context *context, uint64_t since_ns, struct error *error)
+{
+    /* The shortest sleep lasts some 60 us, so a young wait spins. Later ones overshoot by 1%. */
+    uint64_t waited_ns = now_ns() - since_ns;
+    return failure_wait(&context->failure, waited_ns < 500 * US ? 0 : min_u64(waited_ns / 100, MS),
+                        error);
+}
+
+thorring_status engine_await(struct engine_context *context, struct device *device, unsigned ticket,
+                             uint64_t deadline_ns, struct error *error)
+{
+    for (uint64_t since_ns = now_ns();;) {
+        thorring_status status = device->ops->poll(device, ticket, error);
+        if (status != THORRING_IN_PROGRESS || now_ns() >= deadline_ns)
+            return status;
+        TRY(engine_pause(context, since_ns, error));
+    }
+}
+
+thorring_status engine_inject_fault(struct engine_context *context,
+                                    const struct planted_faults *planted, struct error *error)
+{
+    const thorring_fault *fault = &planted->fault;
+    trace_mark(TRACE_FAULT, (uint64_t)fault->exchanges);
+    if (fault->strike)
+        fault->strike(planted->comm, fault->context);
+    if (fault->kind == THORRING_FAULT_HANG || fault->kind == THORRING_FAULT_SKIP)
+        return failure_await(&context->failure, error);
+    return failure_check(&context->failure, error);
+}
+
+thorring_status engine_cut(struct engine_context *context, const struct planted_faults *planted,
+                           const int *fds, unsigned count, struct error *error)
+{
+    if (count == 0)
+        return FAIL(error, THORRING_UNAVAILABLE, "there is no socket to cut: its link uses none");
+    /* The receiver may be held up by another fault, and then never takes them. */
+    uint64_t deadline_ns = now_ns() + context->settings.timeout_ns / 4;
+    struct socket_sample sample;
+    for (unsigned i = 0; i < count; i++)
+        while (socket_take_sample(fds[i], &sample) && sample.undelivered && now_ns() < deadline_ns)
+            TRY(failure_wait(&context->failure, MS, error));
+    for (unsigned i = 0; i < count; i++)
+        if (!socket_cut(fds[i]))
+            return FAIL_ERRNO(error, "cannot cut a link");
+    return engine_inject_fault(context, planted, error);
+}
+
+bool engine_may_free(struct engine_context *context)
+{
+    struct gpu *gpu = context->gpu;
+    return !gpu || gpu->ops->await_idle(gpu, context->settings.abort_timeout_ns);
+}
+
+bool engine_drain(struct engine_context *context, uint64_t deadline_ns)
+{
+    struct gpu *gpu = context->gpu;
+    /* A stream that reports an error has lost its context, and runs nothing more. */
+    struct error ignored;
+    while (gpu && gpu->ops->poll_all(gpu, &ignored) == THORRING_IN_PROGRESS) {
+        if (now_ns() >= deadline_ns)
+            return false;
+        poll_for(NULL, 0, 100 * US);
+    }
+    return true;
+}

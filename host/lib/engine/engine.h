@@ -1,0 +1,118 @@
+/* Who runs an all-reduce or a broadcast: our own engines, or NCCL. */
+#pragma once
+
+#include "gpu.h"
+#include "lib/health/control.h"
+#include "lib/transport/channel.h"
+
+/* The connections that one rank has made to another. */
+struct link {
+    unsigned channel_count;
+    struct channel channels[MAX_CHANNELS];
+};
+
+struct lane {
+    thorring_lane shown;
+    char name[IF_NAMESIZE];
+};
+
+struct lanes {
+    unsigned count;
+    struct lane list[THORRING_MAX_LANES + 1];
+};
+
+/* All that the communicator has made before its engine, and frees after it. */
+struct engine_context {
+    struct settings settings;
+    struct failure failure;
+    struct roster *roster;
+    struct control *control;
+    struct gpu *gpu;     /* NULL on the CPU device */
+    struct link *dialed; /* by peer, as is the next; empty where there is none */
+    struct link *accepted;
+    enum { LINKS_RING, LINKS_STAR, LINKS_ALL } reach; /* a star has the ring's links too */
+    struct lanes lanes; /* those to the right first; an engine may add to them */
+    thorring_info info;
+    thorring_timing timing;
+    char notes[2048];
+    atomic_bool abort_forced; /* as in thorring_verdict */
+};
+
+static inline struct link *link_to_right(const struct engine_context *context)
+{
+    return &context->dialed[right_of(context->settings.rank, context->settings.world)];
+}
+
+static inline struct link *link_from_left(const struct engine_context *context)
+{
+    return &context->accepted[left_of(context->settings.rank, context->settings.world)];
+}
+
+struct planted_faults {
+    bool any; /* some rank is a victim */
+    bool any_cut;
+    bool is_victim; /* this one is */
+    thorring_fault fault;
+    thorring_comm *comm;
+};
+
+struct call {
+    uint64_t number;
+    struct signature signature;
+    struct buffer input;
+    struct buffer output;
+    struct planted_faults planted;
+};
+
+struct engine;
+struct engine_ops {
+    /* Refuses buffers that the engine cannot use, before anything has begun. */
+    thorring_status (*accept)(struct engine *engine, const struct call *call, struct error *error);
+    thorring_status (*run)(struct engine *engine, const struct call *call, struct error *error);
+    /* After a failure: stops all use of callers' buffers. False if that was not done by the
+     * deadline, and then nothing may be freed until a later call succeeds. */
+    bool (*halt)(struct engine *engine, uint64_t deadline_ns);
+    /* Accepts a half-built engine. False as for `halt`. */
+    bool (*close)(struct engine *engine);
+    uint64_t (*sent_bytes)(struct engine *engine, unsigned lane);
+    uint64_t (*sent_chunks)(struct engine *engine);
+};
+
+struct engine {
+    const struct engine_ops *ops;
+};
+
+/* Both are collective, and set `*engine` as soon as there is something to close. */
+thorring_status native_open(struct engine_context *context, struct engine **engine,
+                            struct error *error);
+thorring_status nccl_open(struct engine_context *context, struct engine **engine,
+                          struct error *error);
+
+/* Does nothing if the list is full. */
+void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen);
+int lanes_find(const struct lanes *lanes, const char *name);
+#define NOTE(context, ...) text_append((context)->notes, sizeof(context)->notes, __VA_ARGS__)
+
+/* After `error` has kept us from a path: fails if it was forced, and otherwise notes the change. */
+thorring_status engine_give_way(struct engine_context *context, thorring_path path,
+                                struct error *error);
+/* The first thing that a thread of ours does before it uses the device. */
+void engine_adopt_thread(struct engine_context *context, const char *name);
+/* Sleeps briefly between polls of a GPU, longer as the wait that began at `since_ns` grows. */
+thorring_status engine_pause(struct engine_context *context, uint64_t since_ns,
+                             struct error *error);
+/* Waits for a device's ticket, the failure or the deadline, which gives THORRING_IN_PROGRESS. */
+thorring_status engine_await(struct engine_context *context, struct device *device, unsigned ticket,
+                             uint64_t deadline_ns, struct error *error);
+/* The victim has come to its fault. Returns THORRING_OK if the call goes on. */
+thorring_status engine_inject_fault(struct engine_context *context,
+                                    const struct planted_faults *planted, struct error *error);
+/* The same for a cut, of these sockets, once they have delivered what they hold. */
+thorring_status engine_cut(struct engine_context *context, const struct planted_faults *planted,
+                           const int *fds, unsigned count, struct error *error);
+
+/* Waits for the work on our own streams. False if some is left at the deadline. */
+bool engine_drain(struct engine_context *context, uint64_t deadline_ns);
+/* CUDA frees memory only once the whole GPU is idle. This waits for that, up to the abort timeout.
+ */
+bool engine_may_free(struct engine_context *context);

@@ -1,0 +1,55 @@
+/* The part of NCCL's ABI that we use. It is declared here, and loaded with dlopen, so that thorring
+ * builds and runs where NCCL is not installed. */
+#pragma once
+
+#include "base/error.h"
+
+#define NCCL_LIBRARY "libnccl.so.2"
+
+enum { NCCL_SUCCESS = 0, NCCL_REMOTE_ERROR = 6, NCCL_IN_PROGRESS = 7 };
+
+struct nccl_comm;
+
+struct nccl_id {
+    char bytes[128];
+};
+
+/* ncclConfig_t as of 2.14, which brought non-blocking communicators. NCCL copies `size` bytes of it
+ * over its own defaults. */
+struct nccl_config {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    int blocking;
+} __attribute__((packed, aligned(4)));
+
+struct nccl_api {
+    int version;
+    int (*get_version)(int *version);
+    int (*get_unique_id)(struct nccl_id *id);
+    int (*init_rank)(struct nccl_comm **comm, int world, struct nccl_id id, int rank,
+                     struct nccl_config *config);
+    int (*get_async_error)(struct nccl_comm *comm, int *state);
+    int (*all_reduce)(const void *input, void *output, size_t count, int dtype, int op,
+                      struct nccl_comm *comm, void *stream);
+    int (*broadcast)(const void *input, void *output, size_t count, int dtype, int root,
+                     struct nccl_comm *comm, void *stream);
+    int (*finalize)(struct nccl_comm *comm);
+    int (*destroy)(struct nccl_comm *comm);
+    int (*abort)(struct nccl_comm *comm);
+    const char *(*get_error_string)(int result);
+    const char *(*get_last_error)(struct nccl_comm *comm);
+};
+
+/* The library stays loaded for good: it leaves threads behind. */
+thorring_status nccl_load(struct nccl_api *api, struct error *error);
+struct nccl_config nccl_non_blocking(void);
+int nccl_dtype(thorring_dtype dtype);
+int nccl_op(thorring_op op);
+
+/* THORRING_OK, THORRING_IN_PROGRESS, or an error in NCCL's own words. */
+thorring_status nccl_outcome(const struct nccl_api *api, int result, const char *call,
+                             struct error *error);
+/* The same for a communicator's state. */
+thorring_status nccl_state(const struct nccl_api *api, struct nccl_comm *comm, const char *call,
+                           struct error *error);

@@ -1,0 +1,166 @@
+#include "lib/engine/nccl/environment.h"
+
+#include "lib/engine/nccl/lanes.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { VALUE_BYTES = 1024 };
+
+/* Like the environment itself, these belong to the process, and to one thread at a time. */
+static bool has_been_read; /* by an earlier communicator */
+static char topology[256];
+
+static bool read_from_file(const char *path, const char *name, char value[static VALUE_BYTES])
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    char line[VALUE_BYTES];
+    const size_t length = strlen(name);
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file))
+        found = strncmp(line, name, length) == 0 && line[length] == '=';
+    if (found)
+        snprintf(value, VALUE_BYTES, "%.*s", (int)strcspn(line + length + 1, "\n"),
+                 line + length + 1);
+    fclose(file);
+    return found;
+}
+
+/* The environment would override NCCL's configuration files, so they count as well. */
+static bool read_users_value(const char *name, char value[static VALUE_BYTES])
+{
+    const char *present = getenv(name);
+    if (present) {
+        snprintf(value, VALUE_BYTES, "%s", present);
+        return true;
+    }
+    char path[PATH_MAX];
+    const char *named = getenv("NCCL_CONF_FILE");
+    const struct passwd *user = getpwuid(getuid());
+    if (named && *named)
+        COPY_TEXT(path, named);
+    else
+        snprintf(path, sizeof path, "%s/.nccl.conf", user ? user->pw_dir : "");
+    return read_from_file(path, name, value) || read_from_file("/etc/nccl.conf", name, value);
+}
+
+static void suggest(struct engine_context *context, const char *name, const char *value)
+{
+    char users[VALUE_BYTES];
+    if (!read_users_value(name, users))
+        setenv(name, value, 1);
+    else if (strcmp(users, value) != 0)
+        NOTE(context, "NCCL keeps your %s; we would have set it to %s\n", name, value);
+}
+
+/* Sets a variable to the caller's `chosen` value, or else suggests our `usual` one. 0 means none.
+ */
+static void tune(struct engine_context *context, const char *name, uint64_t chosen, uint64_t usual)
+{
+    char number[24];
+    char present[VALUE_BYTES];
+    snprintf(number, sizeof number, "%" PRIu64, chosen ? chosen : usual);
+    if (!has_been_read && chosen)
+        setenv(name, number, 1);
+    else if (!has_been_read && usual)
+        suggest(context, name, number);
+    else if (chosen && (!read_users_value(name, present) || strcmp(present, number) != 0))
+        NOTE(context, "%s cannot be changed to %s: NCCL reads its settings once in a process\n",
+             name, number);
+}
+
+/* NCCL refuses two ranks on one GPU unless it takes them for separate hosts. */
+static void separate_gpu_sharers(struct engine_context *context)
+{
+    const struct member *self = &context->roster->members[context->settings.rank];
+    if (roster_count(context->roster, self->rank, members_share_gpu) == 1)
+        return;
+    char id[64];
+    snprintf(id, sizeof id, "thorring-%016" PRIx64 "-%u", context->roster->epoch, self->rank);
+    setenv("NCCL_HOSTID", id, 1);
+    suggest(context, "NCCL_NET", "Socket");
+    suggest(context, "NCCL_MNNVL_ENABLE", "0");
+    NOTE(context, "ranks share a GPU, so NCCL's kernels take turns and its times are not a "
+                  "cluster's\n");
+}
+
+/* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it can
+ * feed only one lane. NCCL fills in whatever the file leaves out. The descriptor stays open,
+ * because every later communicator reads it again. */
+static thorring_status describe_topology(struct engine_context *context, struct error *error)
+{
+    char path[VALUE_BYTES];
+    if (read_users_value("NCCL_TOPO_FILE", path))
+        return THORRING_OK;
+    snprintf(topology, sizeof topology,
+             "<system version=\"1\"><cpu numaid=\"0\"><pci busid=\"%s\" class=\"0x030000\" "
+             "link_speed=\"32.0 GT/s PCIe\" link_width=\"16\"/></cpu></system>\n",
+             context->gpu->bus_id);
+    int fd = memfd_create("thorring-topology", MFD_CLOEXEC);
+    if (fd < 0 || dprintf(fd, "%s", topology) < 0)
+        return FAIL_ERRNO(error, "cannot make NCCL's topology file");
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
+    setenv("NCCL_TOPO_FILE", path, 1);
+    return THORRING_OK;
+}
+
+static void list_variables(char variables[static NCCL_VARIABLES_BYTES])
+{
+    static const char *const names[] = {
+        "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_NTHREADS", "NCCL_NSOCKS_PERTHREAD",
+        "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_BUFFSIZE"};
+    char value[VALUE_BYTES];
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (read_users_value(names[i], value))
+            text_append(variables, NCCL_VARIABLES_BYTES, "%s=%s\n", names[i], value);
+}
+
+thorring_status nccl_prepare_environment(struct engine_context *context,
+                                         char variables[static NCCL_VARIABLES_BYTES],
+                                         struct error *error)
+{
+    char users_list[VALUE_BYTES];
+    struct nccl_lanes lanes;
+    TRY(nccl_choose_lanes(context,
+                          read_users_value("NCCL_SOCKET_IFNAME", users_list) ? users_list : NULL,
+                          &lanes, error));
+    suggest(context, "NCCL_SOCKET_IFNAME", lanes.list);
+    suggest(context, "NCCL_SOCKET_FAMILY", "AF_INET");
+    separate_gpu_sharers(context);
+    if (context->settings.engine == THORRING_ENGINE_NCCL_TUNED) {
+        const struct nccl_tuning *chosen = &context->settings.nccl;
+        /* Each channel gets a spinning thread in each direction. One channel to a lane keeps those
+         * within a Thor's cores, where NCCL's own two would not. */
+        tune(context, "NCCL_MAX_NCHANNELS", chosen->channels, max_u64(lanes.most_on_a_host, 2));
+        tune(context, "NCCL_MIN_NCHANNELS", chosen->channels, 0);
+        tune(context, "NCCL_SOCKET_NTHREADS", chosen->threads, TUNED_NCCL_THREADS);
+        tune(context, "NCCL_NSOCKS_PERTHREAD", chosen->sockets, TUNED_NCCL_SOCKETS);
+        tune(context, "NCCL_BUFFSIZE", chosen->buffer_bytes, 0);
+        if (context->gpu->integrated)
+            TRY(describe_topology(context, error));
+    }
+    has_been_read = true;
+    list_variables(variables);
+    context->info.nccl_variables = variables;
+    context->info.nccl_topology = topology;
+    return THORRING_OK;
+}
+
+thorring_status nccl_check_environment(struct error *error)
+{
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    if (blocking && strtol(blocking, NULL, 0) != 0)
+        return FAIL(error, THORRING_UNAVAILABLE,
+                    "NCCL_COMM_BLOCKING is set, and a blocking communicator cannot be aborted; "
+                    "unset it");
+    if (getenv("NCCL_COMM_ID"))
+        return FAIL(error, THORRING_UNAVAILABLE,
+                    "NCCL_COMM_ID is set, but the ranks pass NCCL's ID themselves; unset it");
+    return THORRING_OK;
+}

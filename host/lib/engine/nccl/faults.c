@@ -1,0 +1,94 @@
+/* Planted faults on NCCL. They strike inside the collective, with a chunk half sent, because that
+ * is where a real fault finds a running job, and the only place where ncclCommAbort can hang. */
+#include "lib/engine/nccl/state.h"
+#include "lib/transport/socket.h"
+
+#include <stdlib.h>
+
+/* Collective. Only the far end knows which of the sockets lead to the right-hand rank. */
+static thorring_status prepare_cut(struct nccl *nccl, struct error *error)
+{
+    const struct settings *settings = &nccl->context->settings;
+    struct metered_list *ours = &nccl->to_right;
+    uint32_t inbound[MAX_STARVED] = {0};
+    meter_list(&nccl->meter, ours);
+    for (unsigned i = 0; i < ours->count; i++) {
+        inbound[i] = flow_in(&ours->samples[i]);
+        if (!socket_allow_cut(ours->fds[i]))
+            return FAIL_ERRNO(error, "cannot cut a link");
+    }
+    uint32_t *all = calloc(settings->world, sizeof inbound);
+    thorring_status status =
+        all ? control_exchange(nccl->context->control, inbound, 0, all, sizeof inbound, error)
+            : FAIL_MEMORY(error);
+    unsigned kept = 0;
+    for (unsigned i = 0; i < ours->count && status == THORRING_OK; i++) {
+        const struct socket_sample *sample = &ours->samples[i];
+        if (sample->sent_bytes >= sample->received_bytes &&
+            flows_include(all + right_of(settings->rank, settings->world) * LENGTH(inbound),
+                          MAX_STARVED, flow_out(sample)))
+            ours->fds[kept++] = ours->fds[i];
+    }
+    ours->count = kept;
+    free(all);
+    return status;
+}
+
+thorring_status nccl_inject_fault(struct nccl *nccl, struct error *error)
+{
+    const struct planted_faults *planted = nccl->pending_fault;
+    nccl->pending_fault = NULL;
+    thorring_status status =
+        planted->fault.kind == THORRING_FAULT_CUT
+            ? engine_cut(nccl->context, planted, nccl->to_right.fds, nccl->to_right.count, error)
+            : engine_inject_fault(nccl->context, planted, error);
+    hooks_release_sends();
+    return status;
+}
+
+/* Without sockets to hold, the call is issued in parts, one for each exchange of a ring. The victim
+ * is struck while the others are inside the next part, and wait for it. */
+static thorring_status strike_between_parts(struct nccl *nccl, const struct call *call,
+                                            struct error *error)
+{
+    const uint64_t count = call->signature.count;
+    const unsigned parts = 2 * (nccl->context->settings.world - 1);
+    for (unsigned part = 0; part < parts; part++) {
+        if (call->planted.is_victim && call->planted.fault.exchanges == (int)part) {
+            nccl->pending_fault = &call->planted;
+            TRY(nccl_inject_fault(nccl, error));
+        }
+        TRY(nccl_issue(nccl, call, count * part / parts, count * (part + 1) / parts, error));
+    }
+    return THORRING_OK;
+}
+
+/* In one of NCCL's trees a rank may send less than in a ring, and finish first. It is then struck
+ * before it leaves the call. */
+static thorring_status strike_in_mid_chunk(struct nccl *nccl, const struct call *call,
+                                           struct error *error)
+{
+    const struct signature *signature = &call->signature;
+    const uint64_t chunk_bytes =
+        signature->count * thorring_dtype_bytes(signature->dtype) / nccl->context->settings.world;
+    nccl->pending_fault = &call->planted;
+    hooks_hold_sends_after(nccl->proxy_thread,
+                           chunk_bytes * call->planted.fault.exchanges + chunk_bytes / 2);
+    thorring_status status = nccl_issue(nccl, call, 0, signature->count, error);
+    if (status == THORRING_OK && nccl->pending_fault)
+        status = nccl_inject_fault(nccl, error);
+    nccl->pending_fault = NULL;
+    hooks_release_sends();
+    return status;
+}
+
+thorring_status nccl_issue_with_faults(struct nccl *nccl, const struct call *call,
+                                       struct error *error)
+{
+    if (call->planted.any_cut)
+        TRY(prepare_cut(nccl, error));
+    if (!nccl->all_use_sockets)
+        return strike_between_parts(nccl, call, error);
+    return call->planted.is_victim ? strike_in_mid_chunk(nccl, call, error)
+                                   : nccl_issue(nccl, call, 0, call->signature.count, error);
+}

@@ -1,0 +1,160 @@
+#include "lib/engine/nccl/meter.h"
+
+#include "base/thread.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+/* The first all-reduce puts more than this on a data socket, and NCCL's other sockets carry less.
+ */
+#define DATA_BYTES (16 * KIB)
+
+struct visit {
+    int fd;
+    struct nccl_socket origin;
+    struct socket_sample sample;
+    struct metered_socket *socket;
+};
+
+static bool is_still(int fd, const struct nccl_socket *origin)
+{
+    struct stat file;
+    return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) && file.st_ino == origin->inode;
+}
+
+static unsigned lane_under(const struct engine_context *context, int fd)
+{
+    const struct interface *interface = interfaces_with_address(
+        &context->roster->members[context->settings.rank].interfaces, socket_local_address(fd));
+    int lane = interface ? lanes_find(&context->lanes, interface->name) : -1;
+    return lane < 0 ? LENGTH(context->lanes.list) : (unsigned)lane;
+}
+
+/* False unless the descriptor is one of the communicator's connections. NCCL may close it at any
+ * moment, and another thread may then get the same number. */
+static bool sample_socket(struct meter *meter, struct visit *visit)
+{
+    const struct nccl_socket *origin = &visit->origin;
+    visit->origin = hooks_socket_at(visit->fd);
+    if (origin->serial <= meter->after_serial ||
+        (meter->has_searched && origin->thread != meter->proxy_thread) ||
+        !is_still(visit->fd, origin) || !socket_take_sample(visit->fd, &visit->sample) ||
+        !is_still(visit->fd, origin))
+        return false;
+    struct metered_socket *socket = visit->socket = &meter->sockets[visit->fd];
+    if (socket->serial != origin->serial)
+        *socket = (struct metered_socket){origin->serial, lane_under(meter->context, visit->fd)};
+    const uint64_t sent_bytes = max_u64(visit->sample.sent_bytes, socket->sent_bytes);
+    meter->sent_bytes[socket->lane] += sent_bytes - socket->sent_bytes;
+    socket->sent_bytes = sent_bytes;
+    return true;
+}
+
+/* Moves on to the next socket, and samples it. Start with `fd` at -1, and hold the lock. */
+static bool visit_next(struct meter *meter, struct visit *visit)
+{
+    for (const int end = hooks_descriptor_end(); ++visit->fd < end;)
+        if (sample_socket(meter, visit))
+            return true;
+    return false;
+}
+
+static uint64_t carried_bytes(const struct socket_sample *sample)
+{
+    return sample->sent_bytes + sample->received_bytes;
+}
+
+void meter_expect_data(struct meter *meter)
+{
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; visit_next(meter, &visit);)
+        visit.socket->set_up_bytes = carried_bytes(&visit.sample);
+    pthread_mutex_unlock(&meter->lock);
+}
+
+/* Data flows one way on a connection. RAS, which may be busy too, talks in both. */
+static bool has_carried_data(const struct visit *visit)
+{
+    return carried_bytes(&visit->sample) >= visit->socket->set_up_bytes + DATA_BYTES &&
+           min_u64(visit->sample.sent_bytes, visit->sample.received_bytes) < CHATTER_BYTES;
+}
+
+bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread)
+{
+    /* A rank that is alone sends nothing, so any traffic is another communicator's. */
+    bool is_in_doubt = meter->context->settings.world == 1;
+    bool sends = false;
+    *thread = 0;
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; visit_next(meter, &visit);) {
+        if (has_carried_data(&visit)) {
+            is_in_doubt |= *thread && *thread != visit.origin.thread;
+            sends |= !visit.origin.accepted;
+            *thread = visit.origin.thread;
+        }
+    }
+    *thread = meter->proxy_thread = is_in_doubt ? 0 : *thread;
+    meter->has_searched = true;
+    pthread_mutex_unlock(&meter->lock);
+    return sends && !is_in_doubt;
+}
+
+void meter_watch(struct meter *meter, struct watch *watch)
+{
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; visit_next(meter, &visit);) {
+        const uint64_t moved = watch_add(watch, &visit.socket->history, &visit.sample);
+        if (moved >= CHATTER_BYTES)
+            atomic_fetch_add(control_moved_bytes(meter->context->control), moved);
+    }
+    pthread_mutex_unlock(&meter->lock);
+}
+
+void meter_list(struct meter *meter, struct metered_list *list)
+{
+    list->count = 0;
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; list->count < LENGTH(list->fds) && visit_next(meter, &visit);) {
+        list->fds[list->count] = visit.fd;
+        list->samples[list->count++] = visit.sample;
+    }
+    pthread_mutex_unlock(&meter->lock);
+}
+
+uint64_t meter_sent_bytes(struct meter *meter, unsigned lane)
+{
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; visit_next(meter, &visit);)
+        continue;
+    const uint64_t bytes = meter->sent_bytes[lane];
+    pthread_mutex_unlock(&meter->lock);
+    return bytes;
+}
+
+/* The abort is closing these sockets meanwhile. A copy of the descriptor cannot change under us, so
+ * it is the copy that is checked and shut down. */
+bool meter_shut_down_sockets(struct meter *meter)
+{
+    bool any = false;
+    pthread_mutex_lock(&meter->lock);
+    for (struct visit visit = {-1}; meter->has_searched && visit_next(meter, &visit);) {
+        int copy = fcntl(visit.fd, F_DUPFD_CLOEXEC, 0);
+        any |= is_still(copy, &visit.origin) && shutdown(copy, SHUT_RDWR) == 0;
+        close_fd(&copy);
+    }
+    pthread_mutex_unlock(&meter->lock);
+    return any;
+}
+
+void meter_open(struct meter *meter, const struct engine_context *context)
+{
+    meter->context = context;
+    meter->after_serial = hooks_last_serial();
+    pthread_mutex_init(&meter->lock, NULL);
+}
+
+void meter_close(struct meter *meter)
+{
+    pthread_mutex_destroy(&meter->lock);
+}

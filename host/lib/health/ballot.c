@@ -1,0 +1,133 @@
+/* Single-decree Paxos, carried in heartbeats. A rank calls a ballot by promising it; once a
+ * majority has promised the same, it accepts the latest finding that any of them has accepted, or
+ * else its own; the others follow; and a majority that has accepted one ballot has fixed the
+ * verdict. The lowest rank that is heard calls first, and the next steps in if nothing comes of it.
+ */
+#include "lib/health/monitor.h"
+
+enum { LONGEST_QUEUE = 4 };
+
+static bool is_majority(const struct monitor *monitor, unsigned count)
+{
+    return 2 * count > monitor->settings->world;
+}
+
+static void note_move(struct monitor *monitor)
+{
+    monitor->ballot_ns = monitor->now_ns;
+    monitor->must_speak = true;
+}
+
+static void accept_finding(struct monitor *monitor, const struct finding *finding)
+{
+    monitor->own->finding = *finding;
+    monitor->own->accepted = monitor->own->promised;
+    note_move(monitor);
+}
+
+static void follow(struct monitor *monitor)
+{
+    struct heartbeat *own = monitor->own;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        if (said->promised > own->promised) {
+            own->promised = said->promised;
+            note_move(monitor);
+        }
+        if (said->accepted == own->promised && said->accepted > own->accepted)
+            accept_finding(monitor, &said->finding);
+    }
+}
+
+static bool can_vote(const struct monitor *monitor, unsigned rank)
+{
+    return !is_gone(monitor, rank) && !set_has(&monitor->own->closed, rank) &&
+           monitor_silence_ns(monitor, rank) <= monitor->settings->timeout_ns;
+}
+
+/* Waits grow with each round, so that a slow network ends in one ballot that is left to finish. */
+static void call_ballot(struct monitor *monitor)
+{
+    struct heartbeat *own = monitor->own;
+    uint64_t round = own->promised / THORRING_MAX_RANKS;
+    uint64_t ahead = 0;
+    for (unsigned rank = 0; rank < own->rank && ahead < LONGEST_QUEUE; rank++)
+        ahead += can_vote(monitor, rank) && monitor_is_fresh(monitor, rank);
+    uint64_t wait_ns = 2 * monitor_beat_ns(monitor) * (round ? (ahead + 1) * round : ahead);
+    if (monitor->now_ns < max_u64(monitor->suspected_ns, monitor->ballot_ns) + wait_ns)
+        return;
+    own->promised = (round + 1) * THORRING_MAX_RANKS + own->rank;
+    note_move(monitor);
+}
+
+static void lead(struct monitor *monitor, const struct finding *found)
+{
+    struct heartbeat *own = monitor->own;
+    if (own->promised % THORRING_MAX_RANKS != own->rank || own->accepted == own->promised)
+        return;
+    unsigned promises = 0;
+    uint64_t latest = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        promises += said->promised == own->promised;
+        if (said->promised == own->promised && said->accepted > latest) {
+            latest = said->accepted;
+            found = &said->finding;
+        }
+    }
+    if (found && is_majority(monitor, promises))
+        accept_finding(monitor, found);
+}
+
+/* A rank that gives up no longer vouches for any ballot, since its finding may be another. */
+static void conclude(struct monitor *monitor, const struct finding *finding, bool agreed)
+{
+    struct heartbeat *own = monitor->own;
+    own->finding = *finding;
+    own->promised = own->accepted = 0;
+    own->flags |= HAS_VERDICT | (agreed ? HAS_MAJORITY : 0);
+}
+
+static bool learn(struct monitor *monitor)
+{
+    const struct heartbeat *own = monitor->own;
+    unsigned accepting = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        accepting += own->accepted && said->accepted == own->accepted;
+        if (said->flags & HAS_MAJORITY || is_majority(monitor, accepting)) {
+            conclude(monitor, &said->finding, true);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_hopeless(const struct monitor *monitor)
+{
+    unsigned voters = 0;
+    FOR_EACH_RANK(rank, monitor)
+        voters += can_vote(monitor, rank);
+    uint64_t longest_ns = SECOND + 4 * monitor_beat_ns(monitor) * LONGEST_QUEUE;
+    return !is_majority(monitor, voters) || monitor->now_ns - monitor->suspected_ns > longest_ns;
+}
+
+void ballot_advance(struct monitor *monitor, const struct finding *found)
+{
+    struct heartbeat *own = monitor->own;
+    follow(monitor);
+    if (learn(monitor))
+        return;
+    if (found && found->error.kind == THORRING_FAILURE_EXCLUDED) {
+        conclude(monitor, found, false);
+        return;
+    }
+    bool wanted = found || own->accepted;
+    if (!wanted || !monitor->suspected_ns)
+        monitor->suspected_ns = wanted ? monitor->now_ns : 0;
+    if (wanted)
+        call_ballot(monitor);
+    lead(monitor, found);
+    if (!learn(monitor) && wanted && is_hopeless(monitor))
+        conclude(monitor, own->accepted ? &own->finding : found, false);
+}

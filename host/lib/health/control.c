@@ -1,0 +1,153 @@
+#include "base/thread.h"
+#include "lib/health/state.h"
+
+#include <stdlib.h>
+
+static thorring_status open_peers(struct control *control, int *fds, struct error *error)
+{
+    size_t message_bytes = sizeof(struct message_header) + share_capacity(control);
+    for (unsigned rank = 0; rank < control->settings->world; rank++) {
+        struct peer *peer = &control->peers[rank];
+        int fd = fds[rank];
+        fds[rank] = -1;
+        if (fd < 0)
+            continue;
+        TRY(mailbox_open(
+            &peer->mailbox, fd, max_u64(share_capacity(control), sizeof(struct heartbeat)),
+            SHARES_AHEAD * message_bytes + HEARTBEAT_ROOM + 2 * sizeof(struct heartbeat), error));
+        peer->shares = malloc(SHARES_AHEAD * share_capacity(control));
+        if (!peer->shares)
+            return FAIL_MEMORY(error);
+    }
+    return THORRING_OK;
+}
+
+thorring_status control_start(struct control **created, const struct settings *settings,
+                              const struct roster *roster, int *fds, struct failure *failure,
+                              struct error *error)
+{
+    struct control *control = *created = calloc(1, sizeof *control);
+    if (!control)
+        return FAIL_MEMORY(error);
+    control->settings = settings;
+    control->roster = roster;
+    control->failure = failure;
+    control->piece_bytes = min_u64(2 * MIB / settings->world, 256 * KIB);
+    control->watch.timeout_ns = settings->timeout_ns;
+    control->wakeup = -1;
+    pthread_mutex_init(&control->lock, NULL);
+    pthread_cond_init(&control->news, NULL);
+    for (unsigned rank = 0; rank < settings->world; rank++)
+        control->peers[rank].mailbox.fd = -1;
+    control->monitor = (struct monitor){settings, roster, control_send_heartbeat, control};
+    if (!monitor_open(&control->monitor, now_ns()))
+        return FAIL_MEMORY(error);
+    TRY(wakeup_open(&control->wakeup, error));
+    TRY(open_peers(control, fds, error));
+    TRY(thread_start(&control->thread, "thorring-ctl", control_thread_main, control, error));
+    control->running = true;
+    return THORRING_OK;
+}
+
+void control_finish(struct control *control)
+{
+    if (!control || !control->running)
+        return;
+    pthread_mutex_lock(&control->lock);
+    monitor_begin_leaving(&control->monitor);
+    wakeup_signal(control->wakeup);
+    while (!failure_raised(control->failure) && !monitor_may_go(&control->monitor))
+        pthread_cond_wait(&control->news, &control->lock);
+    pthread_mutex_unlock(&control->lock);
+}
+
+void control_stop(struct control *control)
+{
+    if (!control)
+        return;
+    if (control->running) {
+        pthread_mutex_lock(&control->lock);
+        control->stopping = true;
+        pthread_mutex_unlock(&control->lock);
+        wakeup_signal(control->wakeup);
+        pthread_join(control->thread, NULL);
+    }
+    for (unsigned rank = 0; rank < control->settings->world; rank++) {
+        mailbox_close(&control->peers[rank].mailbox);
+        free(control->peers[rank].shares);
+    }
+    close_fd(&control->wakeup);
+    monitor_close(&control->monitor);
+    pthread_cond_destroy(&control->news);
+    pthread_mutex_destroy(&control->lock);
+    free(control);
+}
+
+void control_observe(struct control *control, observer *observe, void *engine)
+{
+    pthread_mutex_lock(&control->lock);
+    control->observe = observe;
+    control->engine = engine;
+    pthread_mutex_unlock(&control->lock);
+}
+
+uint64_t control_enter(struct control *control, const struct signature *signature)
+{
+    pthread_mutex_lock(&control->lock);
+    monitor_enter(&control->monitor, signature);
+    uint64_t call = control->monitor.own->progress.entered;
+    pthread_mutex_unlock(&control->lock);
+    return call;
+}
+
+void control_leave(struct control *control)
+{
+    pthread_mutex_lock(&control->lock);
+    monitor_leave(&control->monitor);
+    if (control->monitor.some_leave)
+        wakeup_signal(control->wakeup);
+    pthread_mutex_unlock(&control->lock);
+}
+
+void control_count_looks(struct control *control, thorring_timing *timing)
+{
+    pthread_mutex_lock(&control->lock);
+    timing->link_looks = control->looks;
+    timing->link_busy_looks = control->busy_looks;
+    control->looks = control->busy_looks = 0;
+    pthread_mutex_unlock(&control->lock);
+}
+
+atomic_uint_fast64_t *control_moved_bytes(struct control *control)
+{
+    return &control->moved_bytes;
+}
+
+/* What may be the echo of another rank's fault is not held against this one. */
+static thorring_failure kind_of(thorring_status status)
+{
+    switch (status) {
+    case THORRING_MISMATCH: return THORRING_FAILURE_MISMATCH;
+    case THORRING_PEER_LOST:
+    case THORRING_NCCL_ERROR:
+    case THORRING_PROTOCOL_ERROR:
+    case THORRING_TIMEOUT: return THORRING_FAILURE_UNKNOWN;
+    default: return THORRING_FAILURE_ABORTED;
+    }
+}
+
+thorring_status control_fail(struct control *control, struct error *error)
+{
+    struct error trouble;
+    error_format(&trouble, error->status, "%s%s %s", control->failure->who,
+                 error->status == THORRING_ABORTED ? "" : ":", error->message);
+    blame(&trouble, error->kind ? (thorring_failure)error->kind : kind_of(error->status),
+          error->kind ? error->rank : NO_RANK);
+    trouble.further = error->further;
+    pthread_mutex_lock(&control->lock);
+    if (!failure_raised(control->failure))
+        monitor_report_trouble(&control->monitor, &trouble);
+    pthread_mutex_unlock(&control->lock);
+    wakeup_signal(control->wakeup);
+    return failure_await(control->failure, error);
+}

@@ -1,0 +1,198 @@
+/* The control thread: it carries the monitor's heartbeats. It holds the lock except while it
+ * sleeps. */
+#include "base/thread.h"
+#include "base/trace.h"
+#include "lib/health/state.h"
+
+/* How long a leaving rank waits for the others to have read its last message. */
+#define FAREWELL_NS (500 * MS)
+
+/* Heartbeats must neither pile up behind a peer that has stopped reading, nor crowd out a share. */
+void control_send_heartbeat(void *control, unsigned rank, const struct heartbeat *heartbeat,
+                            size_t bytes, bool urgent)
+{
+    struct peer *peer = &((struct control *)control)->peers[rank];
+    bool is_last = heartbeat->flags & IS_GONE && urgent;
+    if (mailbox_flushed(&peer->mailbox))
+        peer->heartbeat_bytes = 0;
+    size_t posted = peer->heartbeat_bytes + sizeof(struct message_header) + bytes;
+    if (peer->mailbox.fd < 0 || (!is_last && posted > HEARTBEAT_ROOM / (urgent ? 1 : 2)))
+        return;
+    peer->heartbeat_bytes = posted;
+    mailbox_post(&peer->mailbox, MESSAGE_HEARTBEAT, &(struct iovec){(void *)heartbeat, bytes}, 1);
+}
+
+/* False if the message makes no sense. */
+static bool handle(struct control *control, unsigned rank)
+{
+    const struct mailbox *mailbox = &control->peers[rank].mailbox;
+    if (mailbox->header.type == MESSAGE_SHARE)
+        return control_store_share(control, rank);
+    return mailbox->header.type == MESSAGE_HEARTBEAT &&
+           monitor_receive(&control->monitor, rank, mailbox->body, mailbox->header.bytes);
+}
+
+static void attend(struct control *control, unsigned rank, short events)
+{
+    struct monitor *monitor = &control->monitor;
+    struct peer *peer = &control->peers[rank];
+    mailbox_flush(&peer->mailbox);
+    if (mailbox_flushed(&peer->mailbox))
+        peer->heartbeat_bytes = 0;
+    if (events & POLLIN)
+        monitor_hear(monitor, rank);
+
+    int result;
+    while ((result = mailbox_receive(&peer->mailbox)) > 0) {
+        if (!handle(control, rank)) {
+            struct error error;
+            error_format(&error, THORRING_PROTOCOL_ERROR,
+                         "%s: rank %u sent a malformed control message", control->failure->who,
+                         rank);
+            monitor_report_trouble(monitor, &error);
+        }
+    }
+    if (events & POLLIN && peer->mailbox.received_bytes > sizeof peer->mailbox.header &&
+        peer->mailbox.header.type == MESSAGE_SHARE)
+        atomic_fetch_add(&control->moved_bytes, 1);
+    /* A rank goes only when we have finished its calls, or after a verdict, so no share is lost. */
+    if (result < 0 || is_gone(monitor, rank)) {
+        monitor_lose_connection(monitor, rank);
+        mailbox_close(&peer->mailbox);
+    }
+}
+
+/* Returns how many connections are still open. */
+static unsigned serve_once(struct control *control, uint64_t deadline_ns)
+{
+    const unsigned world = control->settings->world;
+    struct pollfd fds[THORRING_MAX_RANKS + 1];
+    for (unsigned rank = 0; rank < world; rank++) {
+        const struct mailbox *mailbox = &control->peers[rank].mailbox;
+        fds[rank] = (struct pollfd){.fd = mailbox->fd, .events = mailbox_events(mailbox)};
+    }
+    fds[world] = (struct pollfd){.fd = control->wakeup, .events = POLLIN};
+    pthread_mutex_unlock(&control->lock);
+    poll_until(fds, world + 1, deadline_ns);
+    pthread_mutex_lock(&control->lock);
+
+    if (fds[world].revents)
+        wakeup_clear(control->wakeup);
+    monitor_set_time(&control->monitor, now_ns());
+    unsigned open = 0;
+    for (unsigned rank = 0; rank < world; rank++) {
+        if (fds[rank].revents)
+            attend(control, rank, fds[rank].revents);
+        open += control->peers[rank].mailbox.fd >= 0;
+    }
+    return open;
+}
+
+/* The first rank whose share is missing, while the caller waits for shares. */
+static int missing_share(const struct control *control)
+{
+    for (unsigned rank = 0; rank < control->settings->world && control->awaits_shares; rank++)
+        if (rank != control->settings->rank &&
+            control->peers[rank].shares_received == control->monitor.own->progress.shares_taken)
+            return (int)rank;
+    return NO_RANK;
+}
+
+static void observe(struct control *control)
+{
+    struct observation observation = {.waiting_for = NO_RANK};
+    watch_begin(&control->watch, control->monitor.now_ns);
+    if (control->observe)
+        control->observe(control->engine, &observation, &control->watch);
+    watch_end(&control->watch);
+    const struct progress *progress = &control->monitor.own->progress;
+    if (in_call(progress) && progress->payload_call == progress->entered) {
+        control->looks++;
+        control->busy_looks += control->watch.is_busy;
+    }
+    int missing = missing_share(control);
+    if (missing != NO_RANK) {
+        observation.waiting_for = missing;
+        control->pulse++;
+    }
+    observation.pulse += control->pulse;
+    observation.unplugged =
+        control->watch.evidence.starved_count > 0 &&
+        interfaces_lost_carrier(&control->roster->members[control->settings->rank].interfaces);
+    monitor_observe(&control->monitor, &observation, atomic_load(&control->moved_bytes),
+                    &control->watch.evidence);
+}
+
+/* True at a verdict, and false when the communicator ends without one. */
+static bool watch_over(struct control *control)
+{
+    struct monitor *monitor = &control->monitor;
+    while (!control->stopping) {
+        uint64_t due_ns = monitor->next_beat_ns - min_u64(monitor->next_beat_ns, monitor->now_ns);
+        serve_once(control, monitor->real_ns + due_ns);
+        if (monitor_beat_is_due(monitor))
+            observe(control);
+        if (monitor_advance(monitor))
+            return true;
+        if (monitor->own->flags & IS_LEAVING)
+            pthread_cond_broadcast(&control->news);
+    }
+    return false;
+}
+
+static void deliver_verdict(struct control *control)
+{
+    const struct settings *settings = control->settings;
+    struct failure *failure = control->failure;
+    monitor_verdict(&control->monitor, &failure->error, &failure->verdict);
+    if (failure->error.status == THORRING_TIMEOUT)
+        trace_mark(TRACE_TIMEOUT, failure->verdict.call);
+    trace_mark(TRACE_VERDICT, failure->verdict.kind);
+    failure_raise(failure);
+    pthread_cond_broadcast(&control->news);
+    pthread_mutex_unlock(&control->lock);
+    if (settings->on_verdict)
+        settings->on_verdict(&failure->verdict, settings->context);
+    pthread_mutex_lock(&control->lock);
+}
+
+static uint64_t delivered_bytes(const struct control *control)
+{
+    uint64_t bytes = 0;
+    struct socket_sample sample;
+    for (unsigned rank = 0; rank < control->settings->world; rank++)
+        if (socket_take_sample(control->peers[rank].mailbox.fd, &sample) && sample.undelivered)
+            bytes += sample.acked_bytes;
+    return bytes;
+}
+
+/* A peer closes its end when it has read our last message. Closing ours first could reset the
+ * connection and lose that message, so a slow one is waited for while it moves. */
+static void see_last_words_off(struct control *control)
+{
+    uint64_t end_ns = now_ns() + control->settings->timeout_ns;
+    uint64_t before;
+    unsigned open = serve_once(control, 0);
+    do {
+        before = delivered_bytes(control);
+        for (uint64_t deadline_ns = now_ns() + FAREWELL_NS; open > 0 && now_ns() < deadline_ns;)
+            open = serve_once(control, deadline_ns);
+    } while (delivered_bytes(control) > before && now_ns() < end_ns);
+}
+
+void *control_thread_main(void *argument)
+{
+    struct control *control = argument;
+    trace_name_thread("thorring control");
+    pthread_mutex_lock(&control->lock);
+    if (watch_over(control))
+        deliver_verdict(control);
+    else
+        monitor_say_goodbye(&control->monitor);
+
+    see_last_words_off(control);
+    for (unsigned rank = 0; rank < control->settings->world; rank++)
+        mailbox_close(&control->peers[rank].mailbox);
+    pthread_mutex_unlock(&control->lock);
+    return NULL;
+}

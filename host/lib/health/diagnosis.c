@@ -1,0 +1,365 @@
+/* From evidence to a finding. Each rule names only what the evidence shows, and the rules come in
+ * order of cause before effect. docs/failures.md lists them. */
+#include "lib/health/monitor.h"
+
+#include "lib/health/verdict_text.h"
+
+enum ruling { NOTHING, FOUND, WAIT /* for evidence that later rules would get wrong */ };
+
+static enum ruling find(struct finding *finding, thorring_failure kind)
+{
+    finding->error.kind = (int16_t)kind;
+    return FOUND;
+}
+
+static enum ruling find_link(struct finding *finding, unsigned from, unsigned to)
+{
+    finding->error.rank = (int16_t)from;
+    finding->link_to = to;
+    return find(finding, THORRING_FAILURE_LINK);
+}
+
+/* One reset connection is no death: most of the ranks that are left must have seen theirs close. */
+static bool has_died(const struct monitor *monitor, unsigned suspect, bool is_silent)
+{
+    unsigned witnesses = 0;
+    unsigned votes = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        bool saw = set_has(&said_by(monitor, rank)->closed, suspect);
+        votes += saw;
+        witnesses += saw || (rank != suspect && !is_gone(monitor, rank) &&
+                             !set_has(&monitor->own->closed, rank));
+    }
+    return is_silent ? votes > 0 : 2 * votes > witnesses;
+}
+
+static bool has_started(const struct monitor *monitor, unsigned rank)
+{
+    return monitor->ranks[rank].said_ns || monitor->own->progress.finished;
+}
+
+static bool was_frozen(const struct monitor *monitor)
+{
+    return monitor->thawed_ns &&
+           monitor->now_ns - monitor->thawed_ns <= monitor->settings->timeout_ns;
+}
+
+static bool is_silent(const struct monitor *monitor, unsigned suspect)
+{
+    if (monitor_silence_ns(monitor, suspect) <=
+        monitor_patience_ns(monitor, 1 + has_started(monitor, suspect)))
+        return false;
+    FOR_EACH_RANK(rank, monitor)
+        if (rank != monitor->own->rank && !is_gone(monitor, rank) &&
+            monitor_is_fresh(monitor, rank) && set_has(&said_by(monitor, rank)->hears, suspect))
+            return false;
+    return true;
+}
+
+static bool most_are_fading(const struct monitor *monitor)
+{
+    unsigned fading = 0;
+    FOR_EACH_RANK(rank, monitor)
+        fading += !is_gone(monitor, rank) && !monitor_is_fresh(monitor, rank);
+    return 2 * fading > monitor->settings->world;
+}
+
+/* Whoever loses most of the others at once is likelier to be the one that was lost. */
+static enum ruling rule_lost(const struct monitor *monitor, struct finding *finding)
+{
+    const unsigned world = monitor->settings->world;
+    struct rank_set dead = {0};
+    struct rank_set silent = {0};
+    FOR_EACH_RANK(rank, monitor) {
+        if (rank == monitor->own->rank || is_gone(monitor, rank))
+            continue;
+        bool unheard = is_silent(monitor, rank);
+        if ((unheard || set_has(&monitor->own->closed, rank)) && has_died(monitor, rank, unheard))
+            set_add(&dead, rank);
+        else if (unheard)
+            set_add(&silent, rank);
+    }
+    unsigned lost = set_count(&dead) + set_count(&silent);
+    if (lost == 0)
+        return NOTHING;
+    if (was_frozen(monitor) ? 2 * lost >= world : 2 * set_count(&silent) > world)
+        return find(finding, THORRING_FAILURE_EXCLUDED);
+    if (set_count(&dead) == 0 && most_are_fading(monitor))
+        return WAIT;
+    finding->culprits = set_count(&dead) ? dead : silent;
+    return find(finding, set_count(&dead) ? THORRING_FAILURE_DIED : THORRING_FAILURE_UNRESPONSIVE);
+}
+
+/* A rank that gave up with no majority either was cut off itself, or says that we were. */
+static enum ruling rule_given_up(const struct monitor *monitor, struct finding *finding)
+{
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        if (!(said->flags & HAS_VERDICT))
+            continue;
+        if (said->finding.error.kind != THORRING_FAILURE_EXCLUDED) {
+            *finding = said->finding;
+            return FOUND;
+        }
+        set_add(&finding->culprits, rank);
+    }
+    if (set_count(&finding->culprits) == 0)
+        return NOTHING;
+    return find(finding, was_frozen(monitor) || most_are_fading(monitor)
+                             ? THORRING_FAILURE_EXCLUDED
+                             : THORRING_FAILURE_UNRESPONSIVE);
+}
+
+static enum ruling rule_aborted(const struct monitor *monitor, struct finding *finding)
+{
+    for (unsigned rank = monitor->settings->world; rank-- > 0;) {
+        if (said_by(monitor, rank)->trouble.kind == THORRING_FAILURE_ABORTED) {
+            finding->error = said_by(monitor, rank)->trouble;
+            set_add(&finding->culprits, rank);
+        }
+    }
+    return set_count(&finding->culprits) ? FOUND : NOTHING;
+}
+
+static const struct signature *signature_of(const struct monitor *monitor, unsigned rank,
+                                            uint64_t call)
+{
+    const struct progress *progress = &said_by(monitor, rank)->progress;
+    bool known = progress->entered >= call && progress->entered - call < RECENT_CALLS;
+    return known ? &progress->recent[call % RECENT_CALLS] : NULL;
+}
+
+static unsigned count_alike(const struct monitor *monitor, const struct signature *signature,
+                            uint64_t call)
+{
+    unsigned alike = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct signature *other = signature_of(monitor, rank, call);
+        alike += other && signature_equal(signature, other);
+    }
+    return alike;
+}
+
+/* The odd ranks are those outside the largest group. A tie has none. */
+static enum ruling compare_call(const struct monitor *monitor, uint64_t call,
+                                struct finding *finding)
+{
+    unsigned usual = 0;
+    unsigned most = 0;
+    unsigned rival = 0;
+    unsigned entered = 0;
+    int odd = NO_RANK;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct signature *signature = signature_of(monitor, rank, call);
+        entered += said_by(monitor, rank)->progress.entered >= call;
+        if (!signature || (most && signature_equal(signature, signature_of(monitor, usual, call))))
+            continue;
+        unsigned alike = count_alike(monitor, signature, call);
+        if (most && min_u64(alike, most) >= rival) {
+            rival = (unsigned)min_u64(alike, most);
+            odd = (int)(alike > most ? usual : rank);
+        }
+        usual = alike > most ? rank : usual;
+        most = (unsigned)max_u64(most, alike);
+    }
+    if (odd == NO_RANK)
+        return NOTHING;
+    if (2 * most <= monitor->settings->world && entered < monitor->settings->world)
+        return WAIT;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct signature *signature = signature_of(monitor, rank, call);
+        if (most > rival && signature &&
+            !signature_equal(signature, signature_of(monitor, usual, call)))
+            set_add(&finding->culprits, rank);
+    }
+    finding->call = call;
+    word_mismatch(monitor, (unsigned)odd, usual, most, finding);
+    return find(finding, THORRING_FAILURE_MISMATCH);
+}
+
+static enum ruling compare_up_to(const struct monitor *monitor, uint64_t last,
+                                 struct finding *finding)
+{
+    for (uint64_t back = min_u64(last, RECENT_CALLS); back-- > 0;)
+        TRY(compare_call(monitor, last - back, finding));
+    return NOTHING;
+}
+
+/* A broadcast can end on some ranks while others are still in it. */
+static enum ruling rule_mismatch(const struct monitor *monitor, struct finding *finding)
+{
+    TRY(compare_up_to(monitor, monitor->call, finding));
+    FOR_EACH_RANK(rank, monitor)
+        if (said_by(monitor, rank)->trouble.kind == THORRING_FAILURE_MISMATCH)
+            return compare_up_to(monitor, said_by(monitor, rank)->progress.entered, finding);
+    return NOTHING;
+}
+
+static enum ruling rule_stalled(const struct monitor *monitor, struct finding *finding)
+{
+    FOR_EACH_RANK(rank, monitor)
+        if (said_by(monitor, rank)->flags & IS_STALLED)
+            set_add(&finding->culprits, rank);
+    return set_count(&finding->culprits) ? find(finding, THORRING_FAILURE_STALLED) : NOTHING;
+}
+
+static bool drops_between(const struct monitor *monitor, unsigned from, unsigned to)
+{
+    const struct socket_evidence *sender = &said_by(monitor, from)->sockets;
+    const struct heartbeat *receiver = said_by(monitor, to);
+    bool drops = false;
+    for (unsigned i = 0; i < sender->blocked_count; i++)
+        drops |= flows_include(receiver->sockets.starved, receiver->sockets.starved_count,
+                               sender->blocked[i]);
+    return drops && in_call(&receiver->progress) && monitor_is_fresh(monitor, from) &&
+           monitor_is_fresh(monitor, to);
+}
+
+/* A host whose lane fails breaks the link into it and the link out of it. The one that starts at
+ * that host is named, so that a shrink leaves out the right rank. */
+static enum ruling prefer_common_host(const struct monitor *monitor, struct finding *finding)
+{
+    const unsigned to = (unsigned)finding->link_to;
+    if (!(said_by(monitor, to)->flags & (IS_UNPLUGGED | IS_LOSING)) ||
+        said_by(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED)
+        return FOUND;
+    return find_link(finding, to, right_of(to, monitor->settings->world));
+}
+
+/* Neighbours in ring order come first: other connections may cross the same cut. What flows to the
+ * left belongs to the same link. So with our other engines, whose connections carry data both ways
+ * and stop both ways, the higher rank is named first. */
+static enum ruling find_dropping(const struct monitor *monitor, struct finding *finding)
+{
+    const unsigned world = monitor->settings->world;
+    FOR_EACH_RANK(from, monitor)
+        if (drops_between(monitor, from, right_of(from, world)))
+            return find_link(finding, from, right_of(from, world));
+    FOR_EACH_RANK(to, monitor)
+        if (said_by(monitor, to)->progress.exchanges_done >= 0 &&
+            drops_between(monitor, to, left_of(to, world)))
+            return find_link(finding, left_of(to, world), to);
+    FOR_EACH_RANK(from, monitor)
+        for (unsigned to = 0; to < world && said_by(monitor, from)->sockets.blocked_count; to++)
+            if (to != from && drops_between(monitor, from, to))
+                return from > to || said_by(monitor, from)->progress.exchanges_done < 0
+                           ? find_link(finding, from, to)
+                           : find_link(finding, to, from);
+    return NOTHING;
+}
+
+static enum ruling rule_dropping(const struct monitor *monitor, struct finding *finding)
+{
+    return find_dropping(monitor, finding) ? prefer_common_host(monitor, finding) : NOTHING;
+}
+
+/* The two ends of a control connection, whose sender has sent what its receiver waits for. */
+static enum ruling find_lost_share(const struct monitor *monitor, struct finding *finding)
+{
+    const unsigned world = monitor->settings->world;
+    enum ruling ruling = NOTHING;
+    FOR_EACH_RANK(to, monitor) {
+        const struct progress *receiver = &said_by(monitor, to)->progress;
+        unsigned from = (unsigned)receiver->waiting_for;
+        if (receiver->shares_sent > receiver->shares_taken && receiver->waiting_for != NO_RANK &&
+            said_by(monitor, from)->progress.shares_sent > receiver->shares_taken &&
+            (ruling == NOTHING || to == right_of(from, world)))
+            ruling = find_link(finding, from, to);
+    }
+    return ruling;
+}
+
+/* A broken connection or an NCCL error is most often the first sign of a death. It stands by itself
+ * only when every rank has spoken since. */
+static enum ruling rule_complaint(const struct monitor *monitor, struct finding *finding)
+{
+    const struct settings *settings = monitor->settings;
+    const struct watched_rank *first = NULL;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct watched_rank *watched = &monitor->ranks[rank];
+        if (watched->trouble_ns && (!first || watched->trouble_ns < first->trouble_ns))
+            first = watched;
+    }
+    if (!first || !first->said.trouble.status)
+        return NOTHING;
+    uint64_t settled_ns = first->trouble_ns + min_u64(settings->timeout_ns / 4, 250 * MS);
+    bool all_spoke = monitor->now_ns >= settled_ns;
+    FOR_EACH_RANK(rank, monitor)
+        all_spoke &= monitor->ranks[rank].said_ns >= settled_ns || rank == monitor->own->rank ||
+                     is_gone(monitor, rank) || !has_started(monitor, rank);
+    if (!all_spoke && monitor->now_ns < settled_ns + settings->timeout_ns)
+        return WAIT;
+    finding->error = first->said.trouble;
+    if (finding->error.kind == THORRING_FAILURE_LINK && finding->error.rank != NO_RANK)
+        return find_link(
+            finding, (unsigned)finding->error.rank,
+            right_of((unsigned)finding->error.rank + finding->error.further, settings->world));
+    if (finding->error.kind == THORRING_FAILURE_ABSENT)
+        set_add(&finding->culprits, first->said.rank);
+    return finding->error.kind ? FOUND : find(finding, THORRING_FAILURE_UNKNOWN);
+}
+
+static bool is_late(const struct monitor *monitor, unsigned rank)
+{
+    return said_by(monitor, rank)->progress.entered < monitor->call;
+}
+
+static enum ruling rule_absent(const struct monitor *monitor, struct finding *finding)
+{
+    bool overdue = monitor->now_ns - monitor->call_ns > monitor->settings->arrival_timeout_ns;
+    FOR_EACH_RANK(rank, monitor)
+        if (is_late(monitor, rank) && (said_by(monitor, rank)->flags & IS_LEAVING ||
+                                       (overdue && monitor_is_fresh(monitor, rank))))
+            set_add(&finding->culprits, rank);
+    return set_count(&finding->culprits) ? find(finding, THORRING_FAILURE_ABSENT) : NOTHING;
+}
+
+/* Inside NCCL a rank stops reading only when it cannot send. One that could do both is stuck. */
+static enum ruling find_idle_reader(const struct monitor *monitor, struct finding *finding)
+{
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        if (in_call(&said->progress) && said->progress.exchanges_done < 0 &&
+            said->progress.waiting_for == NO_RANK && said->sockets.unread &&
+            !said->sockets.blocked_count)
+            set_add(&finding->culprits, rank);
+    }
+    if (set_count(&finding->culprits) == 1)
+        return find(finding, THORRING_FAILURE_STALLED);
+    finding->culprits = (struct rank_set){0};
+    return NOTHING;
+}
+
+static enum ruling rule_standstill(const struct monitor *monitor, struct finding *finding)
+{
+    uint64_t still_ns = monitor->now_ns - monitor->changed_ns;
+    uint64_t patience_ns = monitor_patience_ns(monitor, monitor->call);
+    if (!monitor->call || still_ns <= patience_ns)
+        return NOTHING;
+    FOR_EACH_RANK(rank, monitor)
+        if (is_late(monitor, rank) || said_by(monitor, rank)->flags & IS_CONNECTING ||
+            !(monitor_is_fresh(monitor, rank) || is_gone(monitor, rank)))
+            return NOTHING;
+    TRY(find_lost_share(monitor, finding));
+    FOR_EACH_RANK(rank, monitor)
+        if (!(said_by(monitor, rank)->flags & (HAS_LOOKED | IS_GONE)))
+            return NOTHING;
+    TRY(find_idle_reader(monitor, finding));
+    return find(finding, THORRING_FAILURE_UNKNOWN);
+}
+
+bool diagnose(const struct monitor *monitor, struct finding *finding)
+{
+    static enum ruling (*const rules[])(const struct monitor *, struct finding *) = {
+        rule_given_up, rule_lost,     rule_aborted,   rule_absent,    rule_stalled,
+        rule_dropping, rule_mismatch, rule_complaint, rule_standstill};
+    *finding = (struct finding){.call = monitor->call, .link_to = NO_RANK, .error.rank = NO_RANK};
+    for (size_t i = 0; i < LENGTH(rules); i++) {
+        enum ruling ruling = rules[i](monitor, finding);
+        if (ruling == FOUND && !finding->error.status)
+            word_finding(monitor, finding);
+        if (ruling != NOTHING)
+            return ruling == FOUND;
+    }
+    return false;
+}

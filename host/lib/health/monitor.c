@@ -1,0 +1,316 @@
+#include "lib/health/monitor.h"
+
+#include "lib/health/verdict_text.h"
+
+#include <stdlib.h>
+
+/* At most about this many ranks pass one heartbeat on to a rank that does not hear its sender. */
+enum { RELAYS = 8 };
+
+bool monitor_open(struct monitor *monitor, uint64_t real_ns)
+{
+    monitor->ranks = calloc(monitor->settings->world, sizeof *monitor->ranks);
+    if (!monitor->ranks)
+        return false;
+    monitor->own = &monitor->ranks[monitor->settings->rank].said;
+    monitor->own->rank = monitor->settings->rank;
+    monitor->real_ns = real_ns;
+    monitor->now_ns = monitor->started_ns = monitor->changed_ns = monitor->pulse_ns = 1;
+    FOR_EACH_RANK(rank, monitor)
+        monitor->ranks[rank].said.progress =
+            (struct progress){.entered = 1, .waiting_for = NO_RANK};
+    return true;
+}
+
+void monitor_close(struct monitor *monitor)
+{
+    free(monitor->ranks);
+}
+
+uint64_t monitor_beat_ns(const struct monitor *monitor)
+{
+    return max_u64(min_u64(monitor->settings->timeout_ns / 20, 50 * MS), 100 * US);
+}
+
+/* A large world would drown in heartbeats, so there a rank with no news skips some. */
+static uint64_t speech_ns(const struct monitor *monitor)
+{
+    const struct settings *settings = monitor->settings;
+    return max_u64(monitor_beat_ns(monitor),
+                   min_u64(settings->timeout_ns / 10, 3 * MS * settings->world));
+}
+
+uint64_t monitor_silence_ns(const struct monitor *monitor, unsigned rank)
+{
+    const struct watched_rank *watched = &monitor->ranks[rank];
+    return rank == monitor->own->rank
+               ? 0
+               : monitor->now_ns - max_u64(watched->said_ns, watched->direct_ns);
+}
+
+bool monitor_is_fresh(const struct monitor *monitor, unsigned rank)
+{
+    uint64_t said_ns = monitor->ranks[rank].said_ns;
+    return rank == monitor->own->rank ||
+           (said_ns && monitor->now_ns - said_ns <= monitor->settings->timeout_ns / 3);
+}
+
+uint64_t monitor_patience_ns(const struct monitor *monitor, uint64_t call)
+{
+    const struct settings *settings = monitor->settings;
+    return call <= 1 ? settings->join_timeout_ns + 2 * SECOND : settings->timeout_ns;
+}
+
+void monitor_enter(struct monitor *monitor, const struct signature *signature)
+{
+    struct progress *progress = &monitor->own->progress;
+    progress->recent[++progress->entered % RECENT_CALLS] = *signature;
+    if (!call_moves_payload(signature))
+        return;
+    progress->payload_call = progress->entered;
+    if (progress->exchanges_done > 0)
+        progress->exchanges_done = 0;
+}
+
+void monitor_leave(struct monitor *monitor)
+{
+    monitor->own->progress.finished = monitor->own->progress.entered;
+}
+
+static void announce(struct monitor *monitor)
+{
+    monitor->has_news = monitor->must_speak = true;
+}
+
+void monitor_report_trouble(struct monitor *monitor, const struct error *trouble)
+{
+    if (monitor->own->trouble.status)
+        return;
+    monitor->own->trouble = *trouble;
+    monitor->ranks[monitor->own->rank].trouble_ns = monitor->now_ns;
+    monitor->next_beat_ns = 0;
+    announce(monitor);
+}
+
+void monitor_begin_leaving(struct monitor *monitor)
+{
+    monitor->own->flags |= IS_LEAVING;
+    announce(monitor);
+}
+
+/* A rank that has gone without a verdict knew that all had finished its calls. */
+bool monitor_may_go(const struct monitor *monitor)
+{
+    bool all_finished = true;
+    bool one_knew = false;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        bool finished = said->progress.finished >= monitor->own->progress.finished;
+        all_finished &= finished || is_gone(monitor, rank);
+        one_knew |= finished && is_gone(monitor, rank) && !(said->flags & HAS_VERDICT);
+    }
+    return (all_finished || one_knew) && !monitor->own->trouble.status && !monitor->suspected_ns;
+}
+
+static void speak(struct monitor *monitor)
+{
+    struct heartbeat *own = monitor->own;
+    own->number++;
+    own->hears = (struct rank_set){0};
+    FOR_EACH_RANK(rank, monitor) {
+        uint64_t direct_ns = monitor->ranks[rank].direct_ns;
+        if (direct_ns && monitor->now_ns - direct_ns <= monitor->settings->timeout_ns / 4)
+            set_add(&own->hears, rank);
+    }
+    size_t bytes = heartbeat_bytes(own);
+    FOR_EACH_RANK(rank, monitor)
+        if (rank != own->rank)
+            monitor->send(monitor->context, rank, own, bytes, monitor->must_speak);
+    monitor->told_finished = own->progress.finished;
+    monitor->must_speak = false;
+    monitor->next_speech_ns = monitor->now_ns + speech_ns(monitor) - monitor_beat_ns(monitor);
+}
+
+void monitor_say_goodbye(struct monitor *monitor)
+{
+    monitor->own->flags |= IS_GONE;
+    monitor->must_speak = true;
+    speak(monitor);
+}
+
+void monitor_set_time(struct monitor *monitor, uint64_t real_ns)
+{
+    uint64_t passed_ns = real_ns - monitor->real_ns;
+    monitor->real_ns = real_ns;
+    monitor->now_ns += min_u64(passed_ns, monitor->settings->timeout_ns / 4);
+    if (passed_ns + 2 * speech_ns(monitor) > monitor->settings->timeout_ns)
+        monitor->thawed_ns = monitor->now_ns;
+}
+
+void monitor_hear(struct monitor *monitor, unsigned from)
+{
+    monitor->ranks[from].direct_ns = monitor->now_ns;
+}
+
+static void note_activity(struct monitor *monitor, unsigned rank)
+{
+    const struct progress *progress = &said_by(monitor, rank)->progress;
+    uint64_t activity = progress->entered + progress->finished + progress->moved_bytes;
+    if (activity != monitor->ranks[rank].activity || said_by(monitor, rank)->flags & IS_CONNECTING)
+        monitor->changed_ns = monitor->now_ns;
+    monitor->ranks[rank].activity = activity;
+}
+
+static void relay(struct monitor *monitor, unsigned from, const struct heartbeat *said,
+                  size_t bytes)
+{
+    const unsigned self = monitor->own->rank;
+    FOR_EACH_RANK(rank, monitor)
+        if (rank != self && rank != from && rank != said->rank && monitor->ranks[rank].said_ns &&
+            !set_has(&said_by(monitor, rank)->hears, said->rank) &&
+            (said->number + self + rank) % monitor->settings->world < RELAYS)
+            monitor->send(monitor->context, rank, said, bytes, false);
+}
+
+bool monitor_receive(struct monitor *monitor, unsigned from, const void *data, size_t bytes)
+{
+    struct heartbeat said;
+    if (!heartbeat_decode(data, bytes, monitor->settings->world, &said))
+        return false;
+    struct watched_rank *watched = &monitor->ranks[said.rank];
+    if (said.rank == monitor->own->rank || said.number <= watched->said.number)
+        return true;
+    if (said.trouble.status && !watched->trouble_ns)
+        watched->trouble_ns = monitor->now_ns;
+    monitor->has_news |= said.flags || said.promised || said.trouble.status ||
+                         set_count(&said.closed) || said.sockets.blocked_count ||
+                         said.sockets.starved_count != watched->said.sockets.starved_count;
+    monitor->some_leave |= said.flags & IS_LEAVING;
+    watched->said = said;
+    watched->said_ns = monitor->now_ns;
+    note_activity(monitor, said.rank);
+    relay(monitor, from, &said, bytes);
+    return true;
+}
+
+void monitor_lose_connection(struct monitor *monitor, unsigned rank)
+{
+    if (is_gone(monitor, rank))
+        return;
+    set_add(&monitor->own->closed, rank);
+    monitor->next_beat_ns = 0;
+    announce(monitor);
+}
+
+bool monitor_beat_is_due(const struct monitor *monitor)
+{
+    return monitor->now_ns >= monitor->next_beat_ns;
+}
+
+void monitor_observe(struct monitor *monitor, const struct observation *observation,
+                     uint64_t moved_bytes, const struct socket_evidence *sockets)
+{
+    struct heartbeat *own = monitor->own;
+    struct progress *progress = &own->progress;
+    progress->moved_bytes = moved_bytes;
+    progress->exchanges_done = observation->exchanges_done;
+    progress->waiting_for = in_call(progress) ? observation->waiting_for : NO_RANK;
+    const uint32_t flags_before = own->flags;
+    monitor->must_speak |=
+        own->sockets.blocked_count != sockets->blocked_count ||
+        (in_call(progress) && own->sockets.starved_count != sockets->starved_count);
+    own->sockets = *sockets;
+
+    uint64_t pulse = observation->pulse + moved_bytes + progress->entered;
+    if (pulse != monitor->pulse || !in_call(progress) || own->trouble.status)
+        monitor->pulse_ns = monitor->now_ns;
+    monitor->pulse = pulse;
+    own->flags &= ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_LOOKED | IS_UNPLUGGED | IS_LOSING);
+    /* The timers behind the evidence start up to a few beats after the last movement. */
+    uint64_t looked_ns = monitor_patience_ns(monitor, monitor->call) + 2 * speech_ns(monitor);
+    if (monitor->call && monitor->now_ns - monitor->changed_ns > looked_ns)
+        own->flags |= HAS_LOOKED;
+    own->flags |= observation->connecting ? IS_CONNECTING : 0;
+    own->flags |= observation->unplugged ? IS_UNPLUGGED : 0;
+    own->flags |= observation->losing ? IS_LOSING : 0;
+    if (monitor->now_ns - monitor->pulse_ns >= monitor_patience_ns(monitor, progress->entered)) {
+        own->flags |= IS_STALLED;
+        progress->waiting_for = NO_RANK;
+    }
+    monitor->must_speak |= own->flags != flags_before;
+}
+
+/* A rank that is leaving waits for the others to finish its last call. */
+static void find_awaited_call(struct monitor *monitor)
+{
+    uint64_t least_finished = UINT64_MAX;
+    uint64_t call = UINT64_MAX;
+    FOR_EACH_RANK(rank, monitor)
+        if (!is_gone(monitor, rank))
+            least_finished = min_u64(least_finished, said_by(monitor, rank)->progress.finished);
+    FOR_EACH_RANK(rank, monitor) {
+        const struct heartbeat *said = said_by(monitor, rank);
+        if (in_call(&said->progress) ||
+            (said->flags & IS_LEAVING && said->progress.finished > least_finished))
+            call = min_u64(call, said->progress.entered);
+    }
+    call = call == UINT64_MAX ? 0 : call;
+    if (call != monitor->call)
+        monitor->call_ns = monitor->now_ns;
+    monitor->call = call;
+}
+
+bool monitor_advance(struct monitor *monitor)
+{
+    struct heartbeat *own = monitor->own;
+    bool due = monitor_beat_is_due(monitor);
+    if (due || monitor->has_news) {
+        struct finding finding;
+        monitor->has_news = false;
+        note_activity(monitor, own->rank);
+        find_awaited_call(monitor);
+        ballot_advance(monitor, diagnose(monitor, &finding) ? &finding : NULL);
+    }
+    monitor->must_speak |= monitor->some_leave && own->progress.finished != monitor->told_finished;
+    if (own->flags & HAS_VERDICT)
+        monitor_say_goodbye(monitor);
+    else if (monitor->must_speak || (due && monitor->now_ns >= monitor->next_speech_ns))
+        speak(monitor);
+    if (due)
+        monitor->next_beat_ns = monitor->now_ns + monitor_beat_ns(monitor);
+    return own->flags & HAS_VERDICT;
+}
+
+void monitor_verdict(const struct monitor *monitor, struct error *error, thorring_verdict *verdict)
+{
+    struct finding finding = monitor->own->finding;
+    thorring_failure kind = finding.error.kind;
+    if ((kind == THORRING_FAILURE_DIED || kind == THORRING_FAILURE_UNRESPONSIVE) &&
+        set_has(&finding.culprits, monitor->own->rank))
+        word_exclusion(monitor, &finding);
+    *error = finding.error;
+    bool agreed = monitor->own->flags & HAS_MAJORITY;
+    if (!agreed && error->kind != THORRING_FAILURE_EXCLUDED)
+        text_append(error->message, sizeof error->message,
+                    "\n  No majority of the ranks could confirm this.");
+
+    verdict_from_error(verdict, error);
+    verdict->agreed = agreed;
+    verdict->call = finding.call;
+    verdict->known_ns = monitor->real_ns;
+    verdict->world = (int)monitor->settings->world;
+    verdict->culprit_count = 0;
+    if (error->kind == THORRING_FAILURE_LINK) {
+        verdict->link_from = error->rank;
+        verdict->link_to = (int)finding.link_to;
+    }
+    FOR_EACH_RANK(rank, monitor) {
+        const struct progress *progress = &said_by(monitor, rank)->progress;
+        if (set_has(&finding.culprits, rank))
+            verdict->culprits[verdict->culprit_count++] = (int)rank;
+        bool took_part = progress->payload_call >= finding.call || progress->exchanges_done < 0;
+        verdict->ranks[rank] =
+            (thorring_rank_state){progress->entered, took_part ? progress->exchanges_done : 0,
+                                  progress->waiting_for, said_by(monitor, rank)->trouble.status};
+    }
+}

@@ -1,0 +1,167 @@
+#include "lib/health/verdict_text.h"
+
+enum { MOST_NAMED = 4, LONGEST_CHAIN = 12 };
+
+#define SAY(...) text_append(finding->error.message, sizeof finding->error.message, __VA_ARGS__)
+
+static void say_rank(const struct monitor *monitor, unsigned rank, struct finding *finding)
+{
+    SAY("rank %u (%s)", rank, monitor->roster->members[rank].host);
+}
+
+/* Returns the first. */
+static unsigned say_culprits(const struct monitor *monitor, struct finding *finding)
+{
+    unsigned named = 0;
+    unsigned first = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        if (!set_has(&finding->culprits, rank) || named++ >= MOST_NAMED)
+            continue;
+        first = named == 1 ? rank : first;
+        SAY("%s", named == 1 ? "" : " and ");
+        say_rank(monitor, rank, finding);
+    }
+    if (named > MOST_NAMED)
+        SAY(" and %u more", named - MOST_NAMED);
+    return first;
+}
+
+static int awaited_by(const struct monitor *monitor, const struct finding *finding, unsigned rank)
+{
+    bool ends_chain = set_has(&finding->culprits, rank) ||
+                      (finding->link_to != NO_RANK && rank == (unsigned)finding->error.rank);
+    return ends_chain ? NO_RANK : said_by(monitor, rank)->progress.waiting_for;
+}
+
+/* From the cause outwards, so that a long chain loses only its far end. */
+static void say_chain(const struct monitor *monitor, unsigned cause, struct finding *finding)
+{
+    struct rank_set reached = {0};
+    unsigned order[THORRING_MAX_RANKS] = {cause};
+    unsigned count = 1;
+    set_add(&reached, cause);
+    for (unsigned next = 0; next < count; next++) {
+        FOR_EACH_RANK(rank, monitor) {
+            if (set_has(&reached, rank) || awaited_by(monitor, finding, rank) != (int)order[next])
+                continue;
+            if (count <= LONGEST_CHAIN)
+                SAY(count == 1 ? "\n  Rank %u waited for rank %u" : ", %u for %u", rank,
+                    order[next]);
+            set_add(&reached, rank);
+            order[count++] = rank;
+        }
+    }
+    if (count > 1)
+        SAY(count > LONGEST_CHAIN + 1 ? ", and so on." : ".");
+    unsigned in_nccl = 0;
+    FOR_EACH_RANK(rank, monitor) {
+        const struct progress *progress = &said_by(monitor, rank)->progress;
+        in_nccl += !set_has(&reached, rank) && in_call(progress) && progress->exchanges_done < 0 &&
+                   progress->waiting_for == NO_RANK;
+    }
+    if (in_nccl > 0)
+        SAY("\n  %u more waited inside NCCL, which does not say for whom.", in_nccl);
+}
+
+static void word_absence(const struct monitor *monitor, struct finding *finding)
+{
+    unsigned first = say_culprits(monitor, finding);
+    bool left = said_by(monitor, first)->flags & IS_LEAVING;
+    if (left)
+        SAY(" left the job before this call, and so is absent.");
+    else
+        SAY(" is absent: alive, but not in the call after %g s.",
+            to_seconds(monitor->settings->arrival_timeout_ns));
+    say_chain(monitor, first, finding);
+    SAY(left ? "\n  Every rank must make the same calls before it destroys its communicator."
+             : "\n  See what it is doing instead, such as loading data or skipping a batch; if it "
+               "is only slow, raise the arrival timeout.");
+    finding->error.status = left ? THORRING_PEER_LOST : THORRING_TIMEOUT;
+}
+
+static void word_link(const struct monitor *monitor, struct finding *finding)
+{
+    const unsigned from = (unsigned)finding->error.rank;
+    const unsigned world = monitor->settings->world;
+    SAY("the link from ");
+    say_rank(monitor, from, finding);
+    SAY(" to ");
+    say_rank(monitor, (unsigned)finding->link_to, finding);
+    SAY(" has failed: both are alive, but nothing sent has arrived for %g s.",
+        to_seconds(monitor->settings->timeout_ns));
+    say_chain(monitor, from, finding);
+    if (said_by(monitor, from)->flags & IS_UNPLUGGED) {
+        SAY("\n  A lane of ");
+        say_rank(monitor, from, finding);
+        SAY(" has lost its carrier: check its cable, and the port at the other end.");
+    } else if (world > 2 && said_by(monitor, from)->flags & IS_LOSING &&
+               said_by(monitor, left_of(from, world))->flags & IS_LOSING) {
+        SAY("\n  Packets are also being lost on the way to ");
+        say_rank(monitor, from, finding);
+        SAY(", so check its lanes first: their cables, switch ports and firewall rules.");
+    } else {
+        SAY("\n  Check the cable, the switch ports and the firewalls between them, and that their "
+            "MTUs agree.");
+    }
+}
+
+void word_finding(const struct monitor *monitor, struct finding *finding)
+{
+    const double timeout_s = to_seconds(monitor->settings->timeout_ns);
+    const thorring_failure kind = finding->error.kind;
+    finding->error.status = kind == THORRING_FAILURE_DIED ? THORRING_PEER_LOST : THORRING_TIMEOUT;
+    if (kind == THORRING_FAILURE_EXCLUDED) {
+        word_exclusion(monitor, finding);
+    } else if (kind == THORRING_FAILURE_ABSENT) {
+        word_absence(monitor, finding);
+    } else if (kind == THORRING_FAILURE_LINK) {
+        word_link(monitor, finding);
+    } else if (kind == THORRING_FAILURE_UNKNOWN) {
+        SAY("no rank has moved any bytes for %g s, and the evidence does not show why.\n  Look for "
+            "errors in dmesg on every host; with NCCL, run again with NCCL_DEBUG=INFO.",
+            to_seconds(monitor_patience_ns(monitor, finding->call)));
+    } else {
+        unsigned first = say_culprits(monitor, finding);
+        if (kind == THORRING_FAILURE_DIED)
+            SAY(" died: its connections closed with no goodbye.");
+        else if (kind == THORRING_FAILURE_STALLED)
+            SAY(" stalled: alive and in the call, but doing none of its part for %g s.", timeout_s);
+        else
+            SAY(" is unresponsive: no rank has heard from it for %g s.", timeout_s);
+        say_chain(monitor, first, finding);
+        SAY(kind == THORRING_FAILURE_DIED
+                ? "\n  Read its own output, and look in its dmesg for the out-of-memory killer."
+            : kind == THORRING_FAILURE_STALLED
+                ? "\n  Look in its dmesg for GPU errors, and at its threads with gdb -p."
+                : "\n  Check its power and its network, and whether its process is stopped.");
+    }
+}
+
+void word_mismatch(const struct monitor *monitor, unsigned odd, unsigned usual, unsigned alike,
+                   struct finding *finding)
+{
+    char text[SIGNATURE_TEXT_BYTES];
+    const unsigned slot = finding->call % RECENT_CALLS;
+    finding->error.status = THORRING_MISMATCH;
+    SAY("mismatch: ");
+    say_rank(monitor, odd, finding);
+    SAY(" made %s, but ", signature_text(&said_by(monitor, odd)->progress.recent[slot], text));
+    say_rank(monitor, usual, finding);
+    if (alike > 1)
+        SAY(" and %u more", alike - 1);
+    SAY(" made %s.\n  Every rank must make the same calls in the same order.",
+        signature_text(&said_by(monitor, usual)->progress.recent[slot], text));
+}
+
+void word_exclusion(const struct monitor *monitor, struct finding *finding)
+{
+    *finding =
+        (struct finding){.call = finding->call,
+                         .link_to = NO_RANK,
+                         .error = {THORRING_PEER_LOST, "", THORRING_FAILURE_EXCLUDED, NO_RANK}};
+    say_rank(monitor, monitor->own->rank, finding);
+    SAY(" was excluded: it was frozen, or out of touch with most of the job, for %g s.\n  Check "
+        "this "
+        "host's network; read what the other ranks report.",
+        to_seconds(monitor->settings->timeout_ns));
+}

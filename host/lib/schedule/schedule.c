@@ -1,0 +1,132 @@
+#include "lib/schedule/schedule.h"
+
+#include "lib/common/settings.h"
+
+struct range schedule_chunk(uint64_t count, unsigned world, unsigned chunk)
+{
+    uint64_t shortest = count / world;
+    uint64_t longer = count % world;
+    return (struct range){chunk * shortest + min_u64(chunk, longer), shortest + (chunk < longer)};
+}
+
+struct range schedule_share(uint64_t count, unsigned world, const uint16_t *shares, unsigned chunk)
+{
+    if (!shares)
+        return schedule_chunk(count, world, chunk);
+    uint64_t before = 0;
+    uint64_t total = 0;
+    for (unsigned rank = 0; rank < world; rank++) {
+        before += rank < chunk ? shares[rank] : 0;
+        total += shares[rank];
+    }
+    uint64_t first = (uint64_t)((__uint128_t)count * before / max_u64(total, 1));
+    uint64_t end = (uint64_t)((__uint128_t)count * (before + shares[chunk]) / max_u64(total, 1));
+    return (struct range){first, end - first};
+}
+
+struct range schedule_segment(const struct schedule *schedule, const struct transfer *transfer,
+                              uint64_t segment)
+{
+    const struct range whole = transfer->range;
+    uint64_t start = (whole.first / schedule->segment_elems + segment) * schedule->segment_elems;
+    uint64_t first = max_u64(start, whole.first);
+    return (struct range){
+        first, min_u64(start + schedule->segment_elems, whole.first + whole.count) - first};
+}
+
+/* A transfer is cut finely enough to keep every lane busy to its end, but not into pieces so small
+ * that their system calls dominate. */
+static void begin(struct schedule *schedule, const struct schedule_shape *shape,
+                  uint64_t transfer_elems)
+{
+    const uint64_t step_bytes = 64 * KIB;
+    const uint64_t pieces = 64;
+    uint64_t steps = max_u64(transfer_elems * shape->element_bytes / pieces / step_bytes, 1);
+    schedule->segment_elems =
+        min_u64(steps * step_bytes, shape->max_segment_bytes) / shape->element_bytes;
+    schedule->send.count = schedule->receive.count = 0;
+    schedule->joins = false;
+}
+
+/* Returns its place in the plan. */
+static int append(const struct schedule *schedule, struct plan *plan, struct transfer transfer)
+{
+    const struct range range = transfer.range;
+    const struct transfer *last = plan->count ? &plan->transfers[plan->count - 1] : NULL;
+    if (last && last->peer == transfer.peer && last->backward == transfer.backward)
+        transfer.first_segment = last->first_segment + last->segments;
+    transfer.segments = range.count == 0
+                            ? 1
+                            : divide_up(range.first + range.count, schedule->segment_elems) -
+                                  range.first / schedule->segment_elems;
+    plan->transfers[plan->count] = transfer;
+    return (int)plan->count++;
+}
+
+/* In exchange k rank r sends chunk r - k and receives chunk r - k - 1, which it sends on in the
+ * next. The first N - 1 receives add; the others deliver finished chunks. */
+void schedule_ring(struct schedule *schedule, const struct schedule_shape *shape)
+{
+    const unsigned world = shape->world;
+    begin(schedule, shape, shape->count / world);
+    for (unsigned k = 0; k < 2 * (world - 1); k++) {
+        unsigned sent = (shape->rank + 2 * world - k) % world;
+        bool adds = k < world - 1;
+        append(schedule, &schedule->send,
+               (struct transfer){schedule_chunk(shape->count, world, sent),
+                                 right_of(shape->rank, world), .after = (int)k - 1,
+                                 .is_result = !adds});
+        append(schedule, &schedule->receive,
+               (struct transfer){schedule_chunk(shape->count, world, left_of(sent, world)),
+                                 left_of(shape->rank, world),
+                                 .after = adds ? NO_TRANSFER : (int)(k + 1 - world),
+                                 .hop = adds ? k + 2 : 0, .passes_on = k + 1 < 2 * (world - 1)});
+    }
+}
+
+/* Inputs go to their owner, and its results come back on the same connections. So the two are
+ * separate flows, and neither ever waits behind the other. Rank 0 owns an empty gradient. */
+void schedule_direct(struct schedule *schedule, const struct schedule_shape *shape,
+                     const uint16_t *shares)
+{
+    const unsigned world = shape->world;
+    const struct range own = schedule_share(shape->count, world, shares, shape->rank);
+    begin(schedule, shape, shape->count / world);
+    schedule->joins = true;
+    const bool owns = own.count > 0 || (shape->count == 0 && shape->rank == 0);
+    for (unsigned peer = 0; peer < world && owns; peer++) {
+        if (peer == shape->rank)
+            continue;
+        int input = append(schedule, &schedule->receive,
+                           (struct transfer){own, peer, false, NO_TRANSFER, world, true});
+        append(schedule, &schedule->send,
+               (struct transfer){own, peer, true, input, .is_result = true});
+    }
+    for (unsigned turn = 1; turn < world; turn++) {
+        unsigned owner = (shape->rank + turn) % world;
+        struct range theirs = schedule_share(shape->count, world, shares, owner);
+        if (theirs.count == 0 && (shape->count > 0 || owner > 0))
+            continue;
+        int input =
+            append(schedule, &schedule->send, (struct transfer){theirs, owner, false, NO_TRANSFER});
+        append(schedule, &schedule->receive, (struct transfer){theirs, owner, true, input});
+    }
+}
+
+/* A chain that starts at the root and ends at its left neighbour. */
+void schedule_broadcast(struct schedule *schedule, const struct schedule_shape *shape,
+                        unsigned root)
+{
+    const struct range all = {0, shape->count};
+    const unsigned right = right_of(shape->rank, shape->world);
+    const bool is_root = shape->rank == root;
+    begin(schedule, shape, shape->count);
+    if (!is_root)
+        append(schedule, &schedule->receive,
+               (struct transfer){all, left_of(shape->rank, shape->world), .after = NO_TRANSFER,
+                                 .passes_on = right != root});
+    if (right != root)
+        append(schedule, &schedule->send,
+               (struct transfer){all, right, .after = is_root ? NO_TRANSFER : 0,
+                                 .is_result = !is_root});
+}

@@ -1,0 +1,64 @@
+/* Who sends which elements when, as pure functions. */
+#pragma once
+
+#include "base/base.h"
+#include "thorring.h"
+
+enum { MAX_TRANSFERS = 2 * (THORRING_MAX_RANKS - 1), NO_TRANSFER = -1 };
+
+struct range {
+    uint64_t first;
+    uint64_t count;
+};
+
+/* One range, to or from one peer. Transfers with the same peer and direction are listed together,
+ * and make a flow: one numbered run of segments. An empty transfer still has one segment, so that
+ * ranks which disagree about a call always find out. */
+struct transfer {
+    struct range range;
+    unsigned peer;
+    bool backward; /* on the connections that the receiver made */
+    /* A transfer in the other direction whose same segment comes first: for a send, the receive
+     * that produces it (with none, it reads the input); for a receive, the send that still reads
+     * what it overwrites. */
+    int after;
+    unsigned hop;   /* a receive's reduction covers this many ranks; 0 is a plain copy */
+    bool passes_on; /* what a receive produces is sent on */
+    bool is_result; /* what a send reads stays in the output */
+    uint64_t first_segment;
+    uint64_t segments;
+};
+
+struct plan {
+    unsigned count;
+    struct transfer transfers[MAX_TRANSFERS];
+};
+
+struct schedule {
+    uint64_t segment_elems; /* segments end at multiples of this */
+    bool joins; /* the receives that add come first, in rank order, and make one reduction */
+    struct plan send;
+    struct plan receive;
+};
+
+struct schedule_shape {
+    unsigned rank;
+    unsigned world;
+    uint64_t count;
+    uint64_t element_bytes;
+    uint64_t max_segment_bytes;
+};
+
+/* The first `count % world` chunks are one element longer than the rest. */
+struct range schedule_chunk(uint64_t count, unsigned world, unsigned chunk);
+/* A chunk in proportion to its share, or with no `shares` as above. */
+struct range schedule_share(uint64_t count, unsigned world, const uint16_t *shares, unsigned chunk);
+struct range schedule_segment(const struct schedule *schedule, const struct transfer *transfer,
+                              uint64_t segment);
+
+void schedule_ring(struct schedule *schedule, const struct schedule_shape *shape);
+/* `shares` may be NULL. */
+void schedule_direct(struct schedule *schedule, const struct schedule_shape *shape,
+                     const uint16_t *shares);
+void schedule_broadcast(struct schedule *schedule, const struct schedule_shape *shape,
+                        unsigned root);

@@ -1,0 +1,170 @@
+#include "lib/transport/interfaces.h"
+
+#include <arpa/inet.h>
+#include <fnmatch.h>
+#include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { MAX_CANDIDATES = 256 };
+
+struct candidates {
+    unsigned count;
+    struct interface list[MAX_CANDIDATES];
+};
+
+/* Asked of the driver, because /sys may show another network namespace. */
+static uint32_t link_speed_mbps(const char *name)
+{
+    struct ethtool_cmd command = {.cmd = ETHTOOL_GSET};
+    struct ifreq request = {.ifr_data = (char *)&command};
+    COPY_TEXT(request.ifr_name, name);
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return 0;
+    bool answered = ioctl(fd, SIOCETHTOOL, &request) == 0;
+    close(fd);
+    uint32_t speed = (uint32_t)command.speed_hi << 16 | command.speed;
+    return answered && speed != (uint32_t)SPEED_UNKNOWN ? speed : 0;
+}
+
+static thorring_status list_running(struct candidates *all, struct error *error)
+{
+    struct ifaddrs *first;
+    if (getifaddrs(&first) < 0)
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
+    for (struct ifaddrs *at = first; at && all->count < MAX_CANDIDATES; at = at->ifa_next) {
+        if (!at->ifa_addr || at->ifa_addr->sa_family != AF_INET || !(at->ifa_flags & IFF_RUNNING))
+            continue;
+        struct interface *interface = &all->list[all->count++];
+        *interface =
+            (struct interface){.address = ((struct sockaddr_in *)at->ifa_addr)->sin_addr.s_addr,
+                               .netmask = ((struct sockaddr_in *)at->ifa_netmask)->sin_addr.s_addr};
+        COPY_TEXT(interface->name, at->ifa_name);
+        interface->name[strcspn(interface->name, ":")] = '\0'; /* eth0:1 is eth0 */
+        /* A tunnel's driver makes its speed up. */
+        if (!(at->ifa_flags & IFF_POINTOPOINT))
+            interface->speed_mbps = link_speed_mbps(interface->name);
+    }
+    freeifaddrs(first);
+    return THORRING_OK;
+}
+
+static unsigned allow_address(struct candidates *all, in_addr_t address)
+{
+    for (unsigned i = 0; i < all->count; i++)
+        if (all->list[i].address == address)
+            return all->list[i].is_lane = true;
+    if (address_is_loopback(address) && all->count < MAX_CANDIDATES) {
+        struct interface *lane = &all->list[all->count++];
+        *lane = (struct interface){.address = address, .netmask = INADDR_NONE, .is_lane = true};
+        COPY_TEXT(lane->name, address_text(address).text);
+        return 1;
+    }
+    unsigned matches = 0;
+    for (unsigned i = 0; i < all->count; i++)
+        if (interface_on_subnet(&all->list[i], address))
+            matches += all->list[i].is_lane = true;
+    return matches;
+}
+
+static thorring_status allow(struct candidates *all, const char *pattern, struct error *error)
+{
+    in_addr_t address;
+    unsigned matches = 0;
+    if (inet_pton(AF_INET, pattern, &address) == 1)
+        matches = allow_address(all, address);
+    for (unsigned i = 0; i < all->count; i++)
+        if (fnmatch(pattern, all->list[i].name, 0) == 0)
+            matches += all->list[i].is_lane = true;
+    if (matches > 0)
+        return THORRING_OK;
+    if (if_nametoindex(pattern) != 0)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "lane '%s' is down or has no IPv4 address",
+                    pattern);
+    error_format(error, THORRING_INVALID_ARGUMENT, "unknown lane '%s'; this host has", pattern);
+    for (unsigned i = 0; i < all->count; i++)
+        text_append(error->message, sizeof error->message, "%s %s (%s)", i ? "," : "",
+                    all->list[i].name, address_text(all->list[i].address).text);
+    return THORRING_INVALID_ARGUMENT;
+}
+
+static thorring_status allow_named(struct candidates *all, const char *lanes, struct error *error)
+{
+    char patterns[1024];
+    COPY_TEXT(patterns, lanes);
+    char *rest;
+    for (char *pattern = strtok_r(patterns, ", ", &rest); pattern;
+         pattern = strtok_r(NULL, ", ", &rest))
+        TRY(allow(all, pattern, error));
+    unsigned count = 0;
+    for (unsigned i = 0; i < all->count; i++)
+        count += all->list[i].is_lane;
+    if (count == 0 || count > THORRING_MAX_LANES)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "'%s' names %u lanes; the limit is 1 to %d",
+                    lanes, count, THORRING_MAX_LANES);
+    return THORRING_OK;
+}
+
+static int by_preference(const void *left, const void *right)
+{
+    const struct interface *a = left;
+    const struct interface *b = right;
+    if (a->is_lane != b->is_lane)
+        return a->is_lane ? -1 : 1;
+    if (a->speed_mbps != b->speed_mbps)
+        return a->speed_mbps > b->speed_mbps ? -1 : 1;
+    int order = strverscmp(a->name, b->name);
+    return order ? order : memcmp(&a->address, &b->address, sizeof a->address);
+}
+
+thorring_status interfaces_find(const char *lanes, struct interfaces *found, struct error *error)
+{
+    struct candidates all = {0};
+    TRY(list_running(&all, error));
+    for (unsigned i = 0; i < all.count; i++)
+        all.list[i].is_lane = !*lanes;
+    /* The list is filled in even when a lane is unknown, so that the rank can still tell its job.
+     */
+    thorring_status status = *lanes ? allow_named(&all, lanes, error) : THORRING_OK;
+    qsort(all.list, all.count, sizeof *all.list, by_preference);
+    *found = (struct interfaces){.count = (uint32_t)min_u64(all.count, MAX_INTERFACES),
+                                 .named = *lanes != '\0'};
+    memcpy(found->list, all.list, found->count * sizeof *all.list);
+    return status;
+}
+
+bool interfaces_lost_carrier(const struct interfaces *interfaces)
+{
+    const struct interface *fastest = interfaces->list;
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool lost = false;
+    for (const struct interface *at = fastest; at < fastest + interfaces->count; at++) {
+        struct ifreq request = {0};
+        COPY_TEXT(request.ifr_name, at->name);
+        lost |= at->is_lane && (interfaces->named || at->speed_mbps == fastest->speed_mbps) &&
+                ioctl(fd, SIOCGIFFLAGS, &request) == 0 && !(request.ifr_flags & IFF_RUNNING);
+    }
+    close(fd);
+    return lost;
+}
+
+void interfaces_sanitize(struct interfaces *interfaces)
+{
+    interfaces->count = (uint32_t)min_u64(interfaces->count, MAX_INTERFACES);
+    for (unsigned i = 0; i < MAX_INTERFACES; i++)
+        interfaces->list[i].name[IF_NAMESIZE - 1] = '\0';
+}
+
+const struct interface *interfaces_with_address(const struct interfaces *interfaces,
+                                                in_addr_t address)
+{
+    for (unsigned i = 0; i < interfaces->count; i++)
+        if (interfaces->list[i].address == address)
+            return &interfaces->list[i];
+    return NULL;
+}

@@ -1,0 +1,38 @@
+/* This host's network interfaces, and which of them the user allows as lanes. */
+#pragma once
+
+#include "lib/transport/socket.h"
+
+enum { MAX_INTERFACES = 32 };
+
+/* One address of a running interface. Ranks exchange these as they are laid out here. */
+struct interface {
+    char name[IF_NAMESIZE];
+    in_addr_t address;
+    in_addr_t netmask;
+    uint32_t speed_mbps; /* 0 if unknown */
+    uint32_t is_lane;
+};
+
+/* Lanes come first, fastest first. */
+struct interfaces {
+    uint32_t count;
+    uint32_t named; /* the user chose the lanes, so a slow one is used too */
+    struct interface list[MAX_INTERFACES];
+};
+
+/* `lanes` is a comma list of names, globs and addresses, or empty to allow every interface. An
+ * address stands for the interface on its subnet; a loopback address is a lane of its own. */
+thorring_status interfaces_find(const char *lanes, struct interfaces *found, struct error *error);
+/* Whether a lane that data would take, when the list was made, has gone down since. */
+bool interfaces_lost_carrier(const struct interfaces *interfaces);
+/* Makes a list that came from the wire safe to use. */
+void interfaces_sanitize(struct interfaces *interfaces);
+/* NULL if no interface has that address. */
+const struct interface *interfaces_with_address(const struct interfaces *interfaces,
+                                                in_addr_t address);
+
+static inline bool interface_on_subnet(const struct interface *interface, in_addr_t address)
+{
+    return ((interface->address ^ address) & interface->netmask) == 0;
+}

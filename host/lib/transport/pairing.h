@@ -1,0 +1,17 @@
+/* Which of our interfaces should be tried against which address of a peer. */
+#pragma once
+
+#include "lib/transport/interfaces.h"
+
+struct pairing {
+    const struct interface *ours;
+    struct route route;  /* without its port */
+    uint32_t speed_mbps; /* of the slower end */
+};
+
+/* Each returns how many pairings it wrote: at most one for each of our interfaces. */
+unsigned pair_on_loopback(const struct interfaces *ours, struct pairing pairings[MAX_INTERFACES]);
+/* `source_for` is route_source(), outside tests. */
+unsigned pair_across_hosts(const struct interfaces *ours, const struct interfaces *theirs,
+                           in_addr_t (*source_for)(in_addr_t),
+                           struct pairing pairings[MAX_INTERFACES]);

@@ -1,0 +1,197 @@
+#include "lib/transport/socket.h"
+
+#include "lib/transport/channel.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct sockaddr_in endpoint(in_addr_t address, uint16_t port)
+{
+    return (struct sockaddr_in){
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {address}};
+}
+
+static int set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof value);
+}
+
+static int give_up(int fd)
+{
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+/* Accepted sockets inherit the device and TCP_NODELAY from their listener. */
+static int open_socket(const char *device)
+{
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    if (set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0 ||
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
+        (*device &&
+         setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)) < 0))
+        return give_up(fd);
+    return fd;
+}
+
+static int open_bound(in_addr_t address, uint16_t *port, const char *device, bool shared)
+{
+    int fd = open_socket(device);
+    if (fd < 0)
+        return -1;
+    struct sockaddr_in local = endpoint(address, *port);
+    socklen_t length = sizeof local;
+    if (set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared) < 0 ||
+        bind(fd, (struct sockaddr *)&local, length) < 0 ||
+        getsockname(fd, (struct sockaddr *)&local, &length) < 0)
+        return give_up(fd);
+    *port = ntohs(local.sin_port);
+    return fd;
+}
+
+int socket_listen(in_addr_t address, uint16_t *port, const char *device, bool shared)
+{
+    int fd = open_bound(address, port, device, shared);
+    return fd < 0 || listen(fd, SOMAXCONN) == 0 ? fd : give_up(fd);
+}
+
+int socket_reserve(in_addr_t address, uint16_t *port)
+{
+    return open_bound(address, port, "", false);
+}
+
+bool socket_keep_alive(int fd, uint64_t timeout_ns)
+{
+    return set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) == 0 &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1) == 0 &&
+           set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1) == 0 &&
+           set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+                      (int)min_u64(timeout_ns / MS + 1000, INT32_MAX)) == 0;
+}
+
+int socket_accept(int listener)
+{
+    return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+int socket_connect(const struct route *route)
+{
+    int fd = open_socket(route->device);
+    if (fd < 0)
+        return -1;
+    struct sockaddr_in local = endpoint(route->source, 0);
+    struct sockaddr_in remote = endpoint(route->address, route->port);
+    if ((route->source && bind(fd, (struct sockaddr *)&local, sizeof local) < 0) ||
+        (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS))
+        return give_up(fd);
+    return fd;
+}
+
+static ssize_t outcome(ssize_t result)
+{
+    if (result >= 0)
+        return result;
+    return errno == EAGAIN || errno == EINTR ? 0 : -errno;
+}
+
+static ssize_t send_parts(int fd, struct iovec *parts, size_t count)
+{
+    /* MSG_NOSIGNAL: the host program owns SIGPIPE, so a dead peer must not raise it. */
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+    return outcome(sendmsg(fd, &message, MSG_NOSIGNAL));
+}
+
+ssize_t socket_send(int fd, const void *data, size_t bytes)
+{
+    struct iovec part = {(void *)data, bytes};
+    return send_parts(fd, &part, 1);
+}
+
+ssize_t socket_receive(int fd, void *data, size_t bytes)
+{
+    ssize_t received = recv(fd, data, bytes, 0);
+    return received == 0 ? -EPIPE : outcome(received);
+}
+
+in_addr_t socket_local_address(int fd)
+{
+    struct sockaddr_in local = {0};
+    socklen_t length = sizeof local;
+    getsockname(fd, (struct sockaddr *)&local, &length);
+    return local.sin_family == AF_INET ? local.sin_addr.s_addr : 0;
+}
+
+in_addr_t socket_peer_address(int fd)
+{
+    struct sockaddr_in remote = {0};
+    socklen_t length = sizeof remote;
+    getpeername(fd, (struct sockaddr *)&remote, &length);
+    return remote.sin_addr.s_addr;
+}
+
+in_addr_t route_source(in_addr_t address)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return 0;
+    struct sockaddr_in remote = endpoint(address, 9);
+    bool routed = connect(fd, (struct sockaddr *)&remote, sizeof remote) == 0;
+    in_addr_t source = routed ? socket_local_address(fd) : 0;
+    close(fd);
+    return source;
+}
+
+void socket_limit_backlog(int fd, uint64_t bytes)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)bytes); /* only balance depends on it */
+}
+
+void socket_avoid_pacing(int fd)
+{
+    char name[16] = "";
+    socklen_t length = sizeof name - 1;
+    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length);
+    /* Reno is open to every user, and at a LAN's round trips cubic behaves as it does. */
+    if (strncmp(name, "bbr", strlen("bbr")) == 0 &&
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", strlen("cubic")) < 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
+bool socket_pace(int fd, uint64_t bps)
+{
+    unsigned long bytes = max_u64(bps / 8, 1);
+    return setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &bytes, sizeof bytes) == 0;
+}
+
+bool socket_allow_cut(int fd)
+{
+    return set_option(fd, IPPROTO_IP, IP_MINTTL, 2) == 0;
+}
+
+bool socket_cut(int fd)
+{
+    return set_option(fd, IPPROTO_IP, IP_TTL, 1) == 0;
+}
+
+static ssize_t channel_send(struct channel *channel, struct iovec *parts, size_t count)
+{
+    return send_parts(channel->fd, parts, count);
+}
+
+static ssize_t channel_receive(struct channel *channel, struct iovec *parts, size_t count)
+{
+    if (count == 1)
+        return socket_receive(channel->fd, parts->iov_base, parts->iov_len);
+    ssize_t received =
+        recvmsg(channel->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0);
+    return received == 0 ? -EPIPE : outcome(received);
+}
+
+const struct channel_ops tcp_channel_ops = {.send = channel_send, .receive = channel_receive};

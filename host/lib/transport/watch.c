@@ -1,0 +1,103 @@
+#include "lib/transport/watch.h"
+
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+/* A reset throws away what was undelivered, and a sender with no more to send never hears of it.
+ * Unlike getpeername(), SO_PEERNAME still names such a connection. */
+enum { STATE_CLOSED = 7 };
+
+bool flows_include(const uint32_t *flows, unsigned count, uint32_t flow)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (flows[i] == flow)
+            return true;
+    return false;
+}
+
+bool socket_take_sample(int fd, struct socket_sample *sample)
+{
+    struct tcp_info tcp = {0};
+    struct sockaddr_in local = {0};
+    struct sockaddr_in peer = {0};
+    int undelivered;
+    int unread;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) < 0 ||
+        getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local}) < 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        ioctl(fd, SIOCOUTQ, &undelivered) < 0 || ioctl(fd, SIOCINQ, &unread) < 0)
+        return false;
+    /* Bytes that are merely in flight are no queue, unless the round trip has grown with them. */
+    bool waits = tcp.tcpi_notsent_bytes > 0 || tcp.tcpi_rtt > 2 * (uint64_t)tcp.tcpi_min_rtt + 1000;
+    *sample =
+        (struct socket_sample){.local_port = local.sin_port,
+                               .peer_port = peer.sin_port,
+                               .undelivered = undelivered > 0 || tcp.tcpi_state == STATE_CLOSED,
+                               .unread = unread > 0,
+                               .queueing = undelivered > 16384 && tcp.tcpi_snd_wnd > 32768 && waits,
+                               .peer_has_room = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > 32768,
+                               .sent_bytes = tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans,
+                               .acked_bytes = tcp.tcpi_bytes_acked,
+                               .received_bytes = tcp.tcpi_bytes_received};
+    return true;
+}
+
+uint64_t socket_busy_us(int fd)
+{
+    struct tcp_info tcp = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp});
+    return tcp.tcpi_busy_time - tcp.tcpi_rwnd_limited;
+}
+
+void watch_begin(struct watch *watch, uint64_t now_ns)
+{
+    watch->now_ns = now_ns;
+    watch->is_busy = watch->is_losing = false;
+    watch->evidence = (struct socket_evidence){0};
+}
+
+static bool has_lasted(const struct watch *watch, uint64_t *since_ns, bool holds)
+{
+    if (!holds || *since_ns == 0)
+        *since_ns = watch->now_ns;
+    return watch->now_ns - *since_ns >= watch->timeout_ns;
+}
+
+uint64_t watch_add(struct watch *watch, struct socket_history *history,
+                   const struct socket_sample *sample)
+{
+    /* A sandbox's kernel may count nothing, and then a busy socket would look stuck. */
+    if (sample->acked_bytes + sample->received_bytes == 0)
+        return 0;
+    uint64_t acked = sample->acked_bytes - min_u64(history->acked_bytes, sample->acked_bytes);
+    uint64_t received =
+        sample->received_bytes - min_u64(history->received_bytes, sample->received_bytes);
+    watch->is_busy |= sample->queueing;
+    history->acked_bytes += acked;
+    history->received_bytes += received;
+    if (received >= CHATTER_BYTES)
+        watch->intake_ns = watch->now_ns;
+
+    struct socket_evidence *evidence = &watch->evidence;
+    if (has_lasted(watch, &history->blocked_ns, sample->undelivered && !acked) &&
+        evidence->blocked_count < MAX_BLOCKED)
+        evidence->blocked[evidence->blocked_count++] = flow_out(sample);
+    watch->is_losing |=
+        sample->peer_has_room && watch->now_ns - history->blocked_ns >= watch->timeout_ns / 2;
+    if (has_lasted(watch, &history->starved_ns, !sample->unread && !received) && !sample->is_idle &&
+        evidence->starved_count < MAX_STARVED)
+        evidence->starved[evidence->starved_count++] = flow_in(sample);
+    evidence->unread |= has_lasted(watch, &history->unread_ns, sample->unread && !received);
+    return acked + received;
+}
+
+void watch_end(struct watch *watch)
+{
+    if (watch->now_ns - watch->intake_ns < watch->timeout_ns / 2) {
+        watch->evidence.starved_count = 0;
+        memset(watch->evidence.starved, 0, sizeof watch->evidence.starved);
+    }
+}
