@@ -75,3 +75,23 @@ def test_a_host_that_fails_is_named_and_the_others_are_served(cpu, fresh):
     outcome = cpu.on(testbed, LAPTOP).spawn("deploy", *where).finish()
     outcome.assert_refused(4, "thor1", "No space left")
     assert builds_in(homes[0]) and builds_in(homes[2])
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish", "tcsh", "bsd-csh"])
+def test_remote_scripts_pass_through_any_login_shell(cpu, tmp_path, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    folder = tmp_path / 'it\'s !a \\\\ "$HOME" `x` \\'
+    folder.mkdir()
+    ssh = tmp_path / "ssh"
+    ssh.write_text(f'#!/bin/sh\nexec {shell} -c "$2"\n')
+    ssh.chmod(0o755)
+    home = tmp_path / "home"
+    home.mkdir()
+    program = replace(cpu, path=shutil.copy(cpu.path, folder)).given(HOME=home)
+    where = ["--hosts=127.0.0.1,127.0.0.1", "--ssh", ssh]
+
+    assert program.run(*where, "--lanes=lo", "--example").results
+    deployment = program.spawn("deploy", *where).finish()
+    assert deployment.status == 0, deployment.err
+    assert len(builds_in(home)) == 1

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -158,3 +159,22 @@ def test_nccl_gets_the_lanes_and_the_users_variables(thor, testbed, ssh, tmp_pat
     for rank in outcome.results[1]["ranks"]:
         first, *others = lanes_of(rank).values()
         assert (first, others) == (pytest.approx(3200000, rel=0.01), [0, 0, 0])
+
+
+def test_a_second_shaper_is_refused_and_leaves_the_first_ones_caps(make_testbed):
+    script = Path(__file__).parents[2] / "host/app/launch/scripts/shape_lanes.sh"
+    with make_testbed(hosts=1, lanes=1) as testbed:
+        command = testbed.command(0, ["sh", script, 10**9, 262144, "same", "mgbe0_0"])
+        before = testbed.shell(0, "tc qdisc")
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+            assert first.stdout.readline() == b"ready\n"
+            capped = testbed.shell(0, "tc qdisc")
+            assert "rate 1Gbit" in capped
+
+            second = subprocess.run(command, input=b"", capture_output=True)
+            assert second.returncode == 1 and b"another rank or job" in second.stdout
+            assert testbed.shell(0, "tc qdisc") == capped
+
+            first.terminate()
+            first.wait()
+        assert testbed.shell(0, "tc qdisc") == before

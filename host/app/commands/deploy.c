@@ -1,4 +1,4 @@
-/* thorring deploy: this build, to every host at once. */
+/* thorring deploy: installs this build on all hosts in parallel. */
 #include "app/commands/commands.h"
 #include "app/io/units.h"
 #include "app/launch/installer.h"
@@ -13,6 +13,7 @@ static void *deliver(void *delivery)
     return NULL;
 }
 
+/* Lists one delivery for each remote login, however many ranks it has. Returns their number. */
 static unsigned list_deliveries(const struct options *options, const struct hosts *hosts,
                                 const struct bundle *bundle, struct delivery *deliveries)
 {
@@ -22,7 +23,7 @@ static unsigned list_deliveries(const struct options *options, const struct host
         for (const struct place *earlier = hosts->places; earlier < place; earlier++)
             is_new &= strcmp(earlier->login, place->login) != 0;
         if (is_new && place_is_this_machine(options, place))
-            printf("%s: this machine runs the build where it is\n", place->login);
+            printf("%s: this machine needs no copy of the build\n", place->login);
         else if (is_new)
             deliveries[count++] = (struct delivery){options, place, bundle};
     }
@@ -50,7 +51,7 @@ int command_deploy(int argc, char **argv)
         text_append(names, sizeof names, " %s", basename(bundle.parcels[i].name));
     console_say("deploying %s:%s", build_name(), names);
     if (bundle.no_nccl.status)
-        console_say("NCCL is left out, and docker/install-dependencies nccl gets it: %s",
+        console_say("NCCL is left out: %s. To get NCCL, run `docker/install-dependencies nccl`.",
                     bundle.no_nccl.message);
 
     unsigned count = list_deliveries(&options, &hosts, &bundle, deliveries);

@@ -1,17 +1,19 @@
-/* How a job's lanes are held to --link-rate. All its engines are held in the same way. */
+/* How --link-rate is enforced on a job's lanes. All engines of a job are capped in the same way. */
 #pragma once
 
 #include "app/config/options.h"
 
-/* tbf's bucket. A smaller one cannot hold the kernel's 64 KiB packets at full rate. */
+/* The size of the token bucket for tc's tbf: one millisecond of traffic, but at least 256 KiB. A
+ * smaller bucket cannot pass the kernel's 64 KiB packets at the full rate. */
 static inline uint64_t shaping_burst_bytes(uint64_t bps)
 {
     return max_u64(256 * KIB, bps / 8 / 1000);
 }
 
-/* A rank's cap on each lane, or 0. */
+/* Returns a rank's cap on each lane in bits per second, or 0 for no cap. */
 uint64_t shaping_rate_of(const struct options *options, unsigned rank);
-/* Settles `options->shaping`, or says why the rates cannot be enforced. */
+/* Sets `options->shaping`, or fails with the reason that the caps cannot be enforced. Defined in
+ * launch/shaping_choice.c. */
 thorring_status shaping_choose(struct options *options, unsigned world, struct error *error);
-/* As the report has it, or NULL. */
+/* Returns the value of the report's "shaping" key, or NULL if there is no cap. */
 const char *shaping_name(enum shaping shaping);

@@ -1,4 +1,5 @@
-/* Takes a bundle to one host, over ssh. */
+/* Installs a bundle on one host over ssh. scripts/install_build.sh runs on the host, and describes
+ * the dialogue. */
 #pragma once
 
 #include "app/config/hosts.h"
@@ -9,7 +10,7 @@ struct delivery {
     const struct place *place;
     const struct bundle *bundle;
     uint64_t sent_bytes;
-    struct error error; /* its status is THORRING_OK once the host has the build */
+    struct error error; /* the status is THORRING_OK if the host has the build */
 };
 
 void installer_deliver(struct delivery *delivery);

@@ -1,19 +1,25 @@
-/* A private network for a local job: a namespace for each rank, joined by bridges in one more. Each
- * lane is shaped in both directions, and control has a network of its own that is not. Nothing of
- * the machine's own networking changes, and it all ends with the processes. */
+/* A private network, on which the kernel can cap the lanes of a local job.
+ *
+ * Each rank has a network namespace, and one more namespace holds the bridges that join them. Each
+ * lane has its own bridge and is capped in both directions. Control traffic has a separate bridge
+ * with no cap. The machine's real network is not touched, and the namespaces disappear with their
+ * processes. */
 #pragma once
 
 #include "app/config/options.h"
 #include "app/launch/script.h"
 #include "base/address.h"
 
+/* The glob that matches a rank's lanes on the private network. */
 #define NETWORK_LANES "lane*"
 
 struct address_text network_control_address(unsigned rank);
 
+/* Whether this user can make a private network on this machine. */
 bool network_is_available(void);
+/* Starts the process that holds the bridges. script_stop() ends it. */
 thorring_status network_open(struct script *holder, const struct options *options,
                              struct error *error);
-/* For a child process: becomes `program rank --HOW RANK` inside a new namespace on that network. */
-_Noreturn void network_enter(pid_t parent, pid_t holder, const struct options *options,
-                             unsigned rank, char *program);
+/* Appends the words that run the rest of `command` in a new namespace, as `rank` of the network. */
+void network_add_join_command(struct command_line *command, pid_t holder,
+                              const struct options *options, unsigned rank);

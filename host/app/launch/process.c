@@ -3,6 +3,7 @@
 #include "app/launch/bundle.h"
 #include "app/launch/network.h"
 #include "base/thread.h"
+#include "scripts/start_remote.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +16,12 @@
 
 #define DEFAULT_SSH "exec ssh -T -oBatchMode=yes -oConnectTimeout=10 -oServerAliveInterval=10"
 
-enum { READ_BYTES = 65536, MAX_LINE_BYTES = 64 << 20 };
+/* One read can empty a pipe of the default size. */
+enum { READ_BYTES = 65536 };
+/* A longer line is split, so that output with no newline cannot use up our memory. */
+enum { MAX_LINE_BYTES = 64 << 20 };
+/* The wait for a killed child. A child that is stuck in a driver takes longer, and is left. */
+#define KILL_WAIT_NS (100 * MS)
 
 thorring_status own_program(char path[static PATH_MAX], struct error *error)
 {
@@ -35,7 +41,8 @@ void become_child(pid_t parent, char *const argv[])
     _exit(126);
 }
 
-char *process_role(const struct options *options, bool remote)
+/* The flag of `thorring rank` that says whether to be the rank itself or its supervisor. */
+static const char *role_flag(const struct options *options, bool remote)
 {
     if (options->nsys)
         return options->sudo ? "--profile-as-root" : "--profile";
@@ -52,33 +59,18 @@ bool place_is_this_machine(const struct options *options, const struct place *pl
                               strcmp(login, name) == 0));
 }
 
-/* This very build if it was deployed there, else the program at our own path, else the one on the
- * host's PATH. Single quotes mean the same to every login shell. */
-static void write_remote_command(char *command, size_t capacity, const char *program,
-                                 const char *role, const char *rank)
-{
-    snprintf(command, capacity,
-             "exec sh -c 'd=$HOME/" DEPLOY_FOLDER "/%s p=$0; [ -x \"$p\" ] || p=thorring; "
-             "if [ -x \"$d/thorring\" ]; then p=$d/thorring; export " DEPLOYED_VARIABLE "=1 "
-             "LD_LIBRARY_PATH=\"$d/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"; fi; "
-             "exec \"$p\" rank %s %s' '",
-             build_name(), role, rank);
-    for (; *program; program++)
-        text_append(command, capacity, *program == '\'' || *program == '\\' ? "'\\%c'" : "%c",
-                    *program);
-    text_append(command, capacity, "'");
-}
-
+/* --ssh is a shell command by design, so that it can have options and quotes of its own. The login
+ * and the remote command follow it as arguments. */
 static _Noreturn void become_ssh(pid_t parent, const struct options *options,
-                                 const struct place *place, const char *command)
+                                 const struct place *place, char *remote_command)
 {
-    char *login = (char *)place->login;
-    char script[8192];
-    snprintf(script, sizeof script, "%s \"$@\"", options->ssh ? options->ssh : DEFAULT_SSH);
-    become_child(parent, (char *[]){"sh", "-c", script, "sh", login, (char *)command, NULL});
+    char ssh[8192];
+    snprintf(ssh, sizeof ssh, "%s \"$@\"", options->ssh ? options->ssh : DEFAULT_SSH);
+    become_child(parent,
+                 (char *[]){"sh", "-c", ssh, "sh", (char *)place->login, remote_command, NULL});
 }
 
-/* Forks, with the child's standard streams on pipes. `process->pid` is 0 in the child. */
+/* Forks, and connects the child's standard streams to pipes. `process->pid` is 0 in the child. */
 static thorring_status fork_piped(struct process *process, struct error *error)
 {
     int pipes[3][2] = {{-1, -1}, {-1, -1}, {-1, -1}};
@@ -101,15 +93,19 @@ static thorring_status fork_piped(struct process *process, struct error *error)
 }
 
 thorring_status process_start_remote(struct process *process, const struct options *options,
-                                     const struct place *place, const char *command,
-                                     struct error *error)
+                                     const struct place *place, const char *script_text,
+                                     const char *const arguments[], struct error *error)
 {
+    char *remote_command = script_for_login_shell(script_text, arguments);
+    if (!remote_command)
+        return FAIL_MEMORY(error);
     pid_t parent = getpid();
-    TRY(fork_piped(process, error));
-    if (process->pid == 0)
-        become_ssh(parent, options, place, command);
-    process->remote = process->supervised = true;
-    return THORRING_OK;
+    thorring_status status = fork_piped(process, error);
+    if (status == THORRING_OK && process->pid == 0)
+        become_ssh(parent, options, place, remote_command);
+    free(remote_command);
+    process->remote = process->supervised = status == THORRING_OK;
+    return status;
 }
 
 thorring_status process_start(struct process *process, const struct options *options,
@@ -117,27 +113,35 @@ thorring_status process_start(struct process *process, const struct options *opt
                               struct error *error)
 {
     char program[PATH_MAX];
-    char number[16];
     TRY(own_program(program, error));
-    snprintf(number, sizeof number, "%u", rank);
-    if (!place_is_this_machine(options, place)) {
-        char command[5 * PATH_MAX];
-        write_remote_command(command, sizeof command, program, process_role(options, true), number);
-        return process_start_remote(process, options, place, command, error);
+    const bool remote = !place_is_this_machine(options, place);
+    struct command_line command = {0};
+    char build_folder[PATH_MAX];
+    if (remote) {
+        snprintf(build_folder, sizeof build_folder, DEPLOY_FOLDER "/%s", build_name());
+        COMMAND_ADD(&command, build_folder);
+    } else if (network) {
+        network_add_join_command(&command, network, options, rank);
     }
+    COMMAND_ADD(&command, program, "rank", role_flag(options, remote));
+    command_add_format(&command, "%u", rank);
+    if (remote)
+        return process_start_remote(process, options, place, START_REMOTE_SCRIPT,
+                                    (const char *const *)command.argv, error);
+
+    /* A local rank has a supervisor only under nsys. The supervisor must outlive the launcher, so
+     * that it can kill the rank. */
+    const bool supervised = options->nsys != NULL;
     pid_t parent = getpid();
     TRY(fork_piped(process, error));
-    if (process->pid == 0 && network)
-        network_enter(parent, network, options, rank, program);
-    /* A supervisor has to outlive us, to end its rank. */
     if (process->pid == 0)
-        become_child(options->nsys ? 0 : parent,
-                     (char *[]){program, "rank", process_role(options, false), number, NULL});
-    process->supervised = options->nsys != NULL;
+        become_child(supervised ? 0 : parent, command.argv);
+    process->supervised = supervised;
     return THORRING_OK;
 }
 
-/* False if nothing came. At the end of the stream, a last line is given its newline. */
+/* Reads what is available, and returns false if there is nothing new. An unfinished last line is
+ * given a newline when the stream ends. */
 static bool read_more(struct line_stream *stream)
 {
     char *grown = stream->fd < 0 ? NULL : realloc(stream->text, stream->length + READ_BYTES);
@@ -158,14 +162,14 @@ static bool read_more(struct line_stream *stream)
 char *process_read_line(struct process *process, unsigned index)
 {
     struct line_stream *stream = &process->streams[index];
-    stream->length -= stream->taken;
-    if (stream->taken > 0)
-        memmove(stream->text, stream->text + stream->taken, stream->length);
-    stream->taken = 0;
+    stream->length -= stream->returned_bytes;
+    if (stream->returned_bytes > 0)
+        memmove(stream->text, stream->text + stream->returned_bytes, stream->length);
+    stream->returned_bytes = 0;
     do {
         char *end = stream->length > 0 ? memchr(stream->text, '\n', stream->length) : NULL;
         if (end) {
-            stream->taken = (size_t)(end + 1 - stream->text);
+            stream->returned_bytes = (size_t)(end + 1 - stream->text);
             end[end > stream->text && end[-1] == '\r' ? -1 : 0] = '\0';
             return stream->text;
         }
@@ -181,7 +185,7 @@ bool process_collect(struct process *process)
     return ended;
 }
 
-/* A rank's supervisor kills it when its input ends, and then ssh ends too. */
+/* A supervisor kills its rank when its input ends, and then ssh exits too. */
 void process_dismiss(struct process *process)
 {
     close_fd(&process->input);
@@ -192,11 +196,10 @@ void process_dismiss(struct process *process)
 void process_close(struct process *process)
 {
     close_fd(&process->input);
-    /* A supervisor of our own is left to end its rank and clean up. */
+    /* A local supervisor is left running, so that it can kill its rank and remove its files. */
     if (process->pid && (process->remote || !process->supervised)) {
         kill(process->pid, SIGKILL);
-        /* One that is stuck in a driver is left to die when it can. */
-        for (uint64_t deadline_ns = now_ns() + SECOND / 10;
+        for (uint64_t deadline_ns = now_ns() + KILL_WAIT_NS;
              !process_collect(process) && now_ns() < deadline_ns;)
             poll_for(NULL, 0, MS);
     }

@@ -1,49 +1,52 @@
-/* One rank as the launcher sees it: a child process, which is the rank itself or an ssh to it. */
+/* A child process of the launcher: a rank, a rank's supervisor, or an ssh to another host. */
 #pragma once
 
 #include "app/config/hosts.h"
 
 #include <sys/types.h>
 
+/* The child's standard output and standard error. */
 enum { STREAM_EVENTS, STREAM_ERRORS, STREAM_COUNT };
 
 struct line_stream {
     int fd;
     char *text;
     size_t length;
-    size_t taken;
+    size_t returned_bytes; /* the length of the line that was last returned from `text` */
 };
 
 struct process {
-    pid_t pid; /* 0 before it starts and after it has been collected */
+    pid_t pid; /* 0 before the start, and after process_collect() */
     bool remote;
-    bool supervised;
+    bool supervised; /* closing `input` is enough to end it */
     int input;
     struct line_stream streams[STREAM_COUNT];
     int wait_status;
 };
 
-/* `network` holds the private network, or is 0. */
+/* Starts a rank, over ssh if necessary. `network` is the pid that holds the private network, or
+ * 0. */
 thorring_status process_start(struct process *process, const struct options *options,
                               const struct place *place, unsigned rank, pid_t network,
                               struct error *error);
-/* `command` is for the host's login shell. */
+/* Runs an embedded script on a host over ssh. `arguments` ends in NULL. */
 thorring_status process_start_remote(struct process *process, const struct options *options,
-                                     const struct place *place, const char *command,
-                                     struct error *error);
-/* Whether a rank there starts without ssh. */
+                                     const struct place *place, const char *script_text,
+                                     const char *const arguments[], struct error *error);
+/* Whether a rank at this place is started without ssh. */
 bool place_is_this_machine(const struct options *options, const struct place *place);
-/* The next whole line, valid until the next call; NULL if there is none yet. */
+/* Returns the next complete line, or NULL if there is none yet. The line is valid until the next
+ * call. */
 char *process_read_line(struct process *process, unsigned stream);
-/* True once, when it has ended. */
+/* Reaps the child without waiting. Returns true on the one call that finds the child has exited. */
 bool process_collect(struct process *process);
-/* Begins to end the rank, wherever it runs. */
+/* Tells the rank to end, wherever it runs, and does not wait for it. */
 void process_dismiss(struct process *process);
-/* Kills the child if it still runs. */
+/* Kills the child if it is still running, and closes the pipes. */
 void process_close(struct process *process);
 
-/* Makes this process a child that dies with its `parent`, unless that is 0, and runs `argv`. */
+/* Call this after fork() to run `argv`. Unless `parent` is 0, the process is killed when its parent
+ * exits. */
 _Noreturn void become_child(pid_t parent, char *const argv[]);
-/* The word after `thorring rank`. */
-char *process_role(const struct options *options, bool remote);
+/* Finds the path of the running program. */
 thorring_status own_program(char path[static PATH_MAX], struct error *error);

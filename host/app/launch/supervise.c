@@ -4,7 +4,9 @@
 #include "app/launch/events.h"
 #include "app/launch/process.h"
 #include "app/launch/protocol.h"
+#include "app/launch/script.h"
 #include "base/thread.h"
+#include "scripts/profile_rank.h"
 
 #include <fcntl.h>
 #include <pwd.h>
@@ -16,13 +18,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* How often the kill is repeated, since a rank under nsys may not have taken its lock yet. */
+#define KILL_INTERVAL_NS (100 * MS)
+
 bool announce_to_supervisor(const char *lock_path)
 {
     int fd = open(lock_path, O_WRONLY | O_CLOEXEC);
     return fd >= 0 && fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
 }
 
-/* The kernel names the holder of a lock, and only while it lives. */
+/* The kernel reports a lock's holder only while the holder lives, so the pid is never stale. */
 static void kill_holder(int lock)
 {
     struct flock holder = {.l_type = F_WRLCK};
@@ -30,8 +35,9 @@ static void kill_holder(int lock)
         kill(holder.l_pid, SIGKILL);
 }
 
-/* With a `lock`, its holder is the one to kill. A rank that does not hold it yet ends by itself, at
- * the end of its input. */
+/* Runs `argv` and returns its exit status. When standard input ends, kills the holder of `lock`, or
+ * the child if `lock` is -1. A rank that has not yet taken the lock exits by itself at the end of
+ * its input. */
 static int run_child(char *const argv[], int lock)
 {
     sigset_t child_ended;
@@ -62,7 +68,7 @@ static int run_child(char *const argv[], int lock)
             kill(child, SIGKILL);
         else
             kill_holder(lock);
-        poll_for(&fds[1], 1, 100 * MS);
+        poll_for(&fds[1], 1, KILL_INTERVAL_NS);
     }
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
@@ -76,33 +82,12 @@ int supervise(char *rank)
     return run_child((char *[]){program, "rank", "--rank", rank, NULL}, -1);
 }
 
-/* JetPack puts nsys beside the toolkit, which is not on the PATH of an ssh command or of sudo,
- * and sudo drops the variables that are handed on here. In a user namespace nsys takes itself for
- * root, and could not use root's temporary folder. */
-static char under_nsys[] =
-    "folder=$1 rank=$2 user=$3; shift 3; PATH=$PATH:/usr/local/bin:/usr/local/cuda/bin\n"
-    "nsys=$(command -v nsys) || { echo nsys is not installed there >&2; exit 4; }\n"
-    "[ -z \"$user\" ] || sudo -n true || exit 4\n"
-    "set -- \"$nsys\" profile ${user:+--run-as=$user} --output \"$folder/capture\" \\\n"
-    "  --trace=cuda,nvtx --sample=none --cpuctxsw=none --kill=none --wait=primary \\\n"
-    "  --capture-range=nvtx '--nvtx-capture=timed steps@thorring' --capture-range-end=stop \"$@\"\n"
-    "[ -n \"$user\" ] || { export TMPDIR=\"$folder/tmp\"; mkdir \"$TMPDIR\"; }\n"
-    "trap 'rm -rf \"$folder/tmp\"' EXIT\n"
-    "for name in HOME SSH_CONNECTION LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES THORRING_DEPLOYED; do\n"
-    "  value=$(printenv $name) && set -- \"$name=$value\" \"$@\"\n"
-    "done\n"
-    "${user:+sudo -n} env NSYS_HW_ID=rank$rank \"$@\"; status=$?\n"
-    "[ -f \"$folder/capture.nsys-rep\" ] || exit $status\n"
-    "sums=$(\"$nsys\" stats -q --report cuda_gpu_kern_sum --format csv "
-    "\"$folder/capture.nsys-rep\") &&\n"
-    "  echo \"$sums\" | grep '^[0-9]' >\"$folder/kernels\"\n"
-    "exit $status";
-
 static int open_in(int folder, const char *name)
 {
     return openat(folder, name, O_RDONLY | O_CLOEXEC);
 }
 
+/* Sends the report in pieces. A last event says whether the report holds any CUDA kernels. */
 static void send_capture(int folder)
 {
     unsigned char piece[CAPTURE_PIECE_BYTES];
@@ -123,8 +108,8 @@ static void send_capture(int folder)
 
 int supervise_profiled(char *rank, bool as_root)
 {
-    static const char *const made[] = {"capture.nsys-rep", "capture.sqlite", "capture.qdstrm",
-                                       "kernels", "lock"};
+    static const char *const files_to_remove[] = {"capture.nsys-rep", "capture.sqlite",
+                                                  "capture.qdstrm", "kernels", "lock"};
     char program[PATH_MAX];
     char path[] = "/tmp/thorring-XXXXXX";
     char lock_path[sizeof path + 8];
@@ -132,20 +117,22 @@ int supervise_profiled(char *rank, bool as_root)
     if (own_program(program, &error) ||
         (!mkdtemp(path) && FAIL_ERRNO(&error, "cannot make a folder in /tmp")))
         return report_error(&error);
-    /* Ctrl-C must reach the rank through us, and never nsys. */
+    /* Leave the terminal's session, so that Ctrl-C cannot kill nsys before it has written its
+     * report. */
     setsid();
     snprintf(lock_path, sizeof lock_path, "%s/lock", path);
     int folder = open(path, O_DIRECTORY | O_CLOEXEC);
     int lock = open(lock_path, O_CREAT | O_RDWR | O_CLOEXEC, 0600);
     const struct passwd *user = getpwuid(getuid());
-    int status = run_child((char *[]){"sh", "-c", under_nsys, "sh", path, rank,
-                                      as_root && getuid() && user ? user->pw_name : "", program,
-                                      "rank", "--rank", rank, lock_path, NULL},
-                           lock);
+    struct command_line command = {0};
+    command_add_script(&command, PROFILE_RANK_SCRIPT);
+    COMMAND_ADD(&command, path, rank, as_root && getuid() && user ? user->pw_name : "");
+    COMMAND_ADD(&command, program, "rank", "--rank", rank, lock_path);
+    int status = run_child(command.argv, lock);
     if (events_open())
         send_capture(folder);
-    for (size_t i = 0; i < LENGTH(made); i++)
-        unlinkat(folder, made[i], 0);
+    for (size_t i = 0; i < LENGTH(files_to_remove); i++)
+        unlinkat(folder, files_to_remove[i], 0);
     rmdir(path);
     return status;
 }

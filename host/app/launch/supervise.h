@@ -1,13 +1,15 @@
-/* A process that waits beside a rank, and ends it when the launcher's input to them ends. sshd
- * leaves a command running when its connection goes, and a rank that is stopped or stuck could not
- * notice. */
+/* The supervisor: a process that runs a rank, and kills the rank when the launcher closes their
+ * standard input. It is needed because sshd leaves a command running when the connection ends, and
+ * a rank that is stopped or stuck cannot notice that by itself. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Both return the exit status. */
+/* Runs a rank, and returns its exit status. */
 int supervise(char *rank);
-/* The same under nsys, whose report then goes up the event stream. */
+/* Runs a rank under nsys, sends the Nsight report to the launcher as events, and returns the exit
+ * status. */
 int supervise_profiled(char *rank, bool as_root);
-/* For a rank under nsys, which is no child of its supervisor: lets that find it. */
+/* A rank under nsys is not a child of its supervisor. It calls this function to lock a file, from
+ * which the supervisor can learn the rank's pid. */
 bool announce_to_supervisor(const char *lock_path);
