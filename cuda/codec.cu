@@ -1,4 +1,4 @@
-/* Unpacking, reducing and packing, in one pass over memory. */
+/* The kernel that decompresses, reduces and compresses tiles in one pass over memory. */
 #include "reduce.cuh"
 #include "tile.cuh"
 
@@ -6,12 +6,12 @@ namespace
 {
 
 struct Arguments {
-    reduction values; /* from the first tile on */
+    reduction values; /* the pointers start at the first whole tile */
     packing lengths;
 };
 
 template <thorring_dtype Type>
-ON_GPU uint4 read_input(Workbench &bench, const Arguments &job, uint64_t tile, int input)
+ON_GPU uint4 read_input(TileScratch &scratch, const Arguments &job, uint64_t tile, int input)
 {
     const char *values =
         input < 0 ? static_cast<const char *>(job.values.mine)
@@ -19,35 +19,35 @@ ON_GPU uint4 read_input(Workbench &bench, const Arguments &job, uint64_t tile, i
     const uint16_t *lengths = input < 0 ? job.lengths.mine : job.lengths.theirs;
     const unsigned length = lengths ? lengths[tile + (input < 0 ? 0 : input * job.lengths.stride)]
                                     : unsigned{TILE_BYTES};
-    return unpack_tile<ELEMENT_BYTES<Type>>(bench, values + tile * TILE_BYTES, length,
+    return unpack_tile<ELEMENT_BYTES<Type>>(scratch, values + tile * TILE_BYTES, length,
                                             job.lengths.malformed);
 }
 
 template <thorring_dtype Type> __global__ void codec_kernel(Arguments job)
 {
-    __shared__ Workbench bench;
+    __shared__ TileScratch scratch;
     const reduction &values = job.values;
     const unsigned last = values.theirs ? values.more + 1 : 0;
     for (uint64_t tile = blockIdx.x; tile < job.lengths.tiles; tile += gridDim.x) {
         uint4 pack{};
-        Partial<Type> partial(pack);
+        Accumulator<Type> accumulator(pack);
         for (unsigned turn = 0; turn <= last; turn++) {
-            pack = read_input<Type>(bench, job, tile,
+            pack = read_input<Type>(scratch, job, tile,
                                     last ? reduction_input(values.more, values.after, turn) : -1);
             if (turn == 0)
-                partial = Partial<Type>(pack);
+                accumulator = Accumulator<Type>(pack);
             else if (values.op == THORRING_SUM)
-                partial.take(THORRING_SUM, pack, 0);
+                accumulator.add(THORRING_SUM, pack, 0);
             else
-                partial.take(values.op, pack, reduction_hop(&values, turn));
+                accumulator.add(values.op, pack, reduction_hop(&values, turn));
         }
-        pack = last ? partial.rounded() : pack;
+        pack = last ? accumulator.rounded() : pack;
         char *out = static_cast<char *>(values.out) + tile * TILE_BYTES;
         if (!job.lengths.out) {
             store_pack(out, pack);
             continue;
         }
-        const unsigned length = pack_tile<ELEMENT_BYTES<Type>>(bench, out, pack);
+        const unsigned length = pack_tile<ELEMENT_BYTES<Type>>(scratch, out, pack);
         if (threadIdx.x == 0)
             job.lengths.out[tile] = (uint16_t)length;
     }

@@ -1,4 +1,4 @@
-/* A reduction's running result, in registers. */
+/* The arithmetic of the reduction kernels. A pack is the PACK_BYTES that a thread loads at once. */
 #pragma once
 
 #include "lib/device/arithmetic.h"
@@ -19,7 +19,7 @@
 template <thorring_dtype Type>
 constexpr unsigned ELEMENT_BYTES = Type == THORRING_BF16 || Type == THORRING_F16 ? 2 : 4;
 
-/* An integer keeps its bits. */
+/* Converts an element to f32. An integer is not converted: the float only carries its bits. */
 template <thorring_dtype Type> ON_GPU float widen(uint32_t bits)
 {
     if (Type == THORRING_F16)
@@ -49,7 +49,8 @@ ON_GPU uint32_t word_of(const uint4 &pack, unsigned index)
     return index == 0 ? pack.x : index == 1 ? pack.y : index == 2 ? pack.z : pack.w;
 }
 
-template <thorring_dtype Type> struct Partial {
+/* The running result for one pack, kept in registers as f32. */
+template <thorring_dtype Type> struct Accumulator {
     static constexpr unsigned COUNT = PACK_BYTES / ELEMENT_BYTES<Type>;
     float values[COUNT];
 
@@ -58,14 +59,14 @@ template <thorring_dtype Type> struct Partial {
         return COUNT == 4 ? word_of(pack, i) : word_of(pack, i / 2) >> i % 2 * 16;
     }
 
-    explicit ON_GPU Partial(const uint4 &first)
+    explicit ON_GPU Accumulator(const uint4 &first)
     {
         UNROLLED
         for (unsigned i = 0; i < COUNT; i++)
             values[i] = widen<Type>(element(first, i));
     }
 
-    ON_GPU void take(thorring_op op, const uint4 &next, float hop)
+    ON_GPU void add(thorring_op op, const uint4 &next, float hop)
     {
         UNROLLED
         for (unsigned i = 0; i < COUNT; i++)

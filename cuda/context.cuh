@@ -1,4 +1,4 @@
-/* The state behind `struct gpu`, and the way its code calls CUDA. */
+/* The state behind `struct gpu`, and helpers for calling CUDA in its context. */
 #pragma once
 
 #include "base/thread.h"
@@ -11,12 +11,12 @@
 #include <cuda_runtime.h>
 #include <new>
 
-/* Inbound segments alternate between two streams, so that one's copy overlaps the other's kernel.
- */
+/* Inbound segments alternate between streams 0 and 1, so that one segment's copy overlaps another's
+ * kernel. */
 enum { STREAM_INBOUND = 0, STREAM_OUTBOUND = 2, STREAM_WHOLE_CALL, STREAMS };
 
-/* We borrow a caller's thread through the driver's stack of contexts. Restoring its device with
- * cudaSetDevice would make a context on GPU 0 for a thread that had none. */
+/* Our context is made current by pushing it on the driver's context stack. With cudaSetDevice,
+ * restoring the caller's device would create a context on GPU 0 for a thread that had none. */
 struct DriverContext {
     CUcontext handle;
     CUresult (*push)(CUcontext);
@@ -26,11 +26,11 @@ struct DriverContext {
 struct Context {
     gpu base;
     DriverContext driver;
-    uint64_t patience_ns;
+    uint64_t call_timeout_ns;
     std::atomic<bool> release_timed_out;
     int ordinal;
     int peer_ordinal;
-    bool reaches_pageable;
+    bool can_access_pageable;
     cudaStream_t streams[STREAMS];
     cudaEvent_t events[TICKETS];
 };
@@ -43,7 +43,7 @@ inline Context &context_of(void *gpu_or_device)
 thorring_status push_context(gpu *self, error *failure);
 void pop_context(gpu *self);
 
-/* Runs `body` with our device current, and gives the thread back its own. */
+/* Runs `body` with our context current, and then restores the thread's previous context. */
 template <typename Body> thorring_status on_device(Context &context, error *failure, Body body)
 {
     TRY(push_context(&context.base, failure));
@@ -52,12 +52,12 @@ template <typename Body> thorring_status on_device(Context &context, error *fail
     return status;
 }
 
-/* Makes a CUDA call that may block, on a thread of its own. After a timeout that thread is left
- * behind with its job, so `call` must capture by value. It is given a place for a pointer, which is
- * copied to `output` unless that is null. */
+/* Makes a CUDA call that may block, on a new thread. After a timeout that thread is abandoned while
+ * it still runs, so `call` must capture by value. `call` receives the address of a pointer, which
+ * is copied to `output` unless `output` is null. */
 template <typename Call>
-thorring_status call_within(const Context &context, uint64_t timeout_ns, const char *name,
-                            void **output, error *failure, Call call)
+thorring_status call_with_timeout(const Context &context, uint64_t timeout_ns, const char *name,
+                                  void **output, error *failure, Call call)
 {
     struct Job {
         Call call;
@@ -71,10 +71,10 @@ thorring_status call_within(const Context &context, uint64_t timeout_ns, const c
             job.result = job.call(&job.output);
         return nullptr;
     };
-    void *room = malloc(sizeof(Job));
-    if (!room)
+    void *storage = malloc(sizeof(Job));
+    if (!storage)
         return FAIL_MEMORY(failure);
-    Job *job = new (room) Job{call, context.driver, nullptr, cudaErrorDeviceUninitialized};
+    Job *job = new (storage) Job{call, context.driver, nullptr, cudaErrorDeviceUninitialized};
     pthread_t thread;
     thorring_status status = thread_start(&thread, "thorring-cuda", run, job, failure);
     if (status == THORRING_OK && !thread_join_by(thread, now_ns() + timeout_ns)) {
@@ -84,18 +84,20 @@ thorring_status call_within(const Context &context, uint64_t timeout_ns, const c
                     name, to_seconds(timeout_ns));
     }
     if (status == THORRING_OK)
-        status = cuda_outcome(job->result, name, failure);
+        status = status_from_cuda(job->result, name, failure);
     if (output)
         *output = job->output;
     free(job);
     return status;
 }
 
-/* Like CUDA(), with the GPU's patience. The arguments may use `result` for an output pointer. */
-#define CUDA_WITHIN(context, output, function, ...)                         \
-    call_within(context, (context).patience_ns, #function, output, failure, \
-                [=]([[maybe_unused]] void **result) { return function(__VA_ARGS__); })
+/* Like CUDA(), but gives up after the context's timeout. For an output pointer, pass `result` among
+ * the arguments. */
+#define CUDA_WITH_TIMEOUT(context, output, function, ...)                             \
+    call_with_timeout(context, (context).call_timeout_ns, #function, output, failure, \
+                      [=]([[maybe_unused]] void **result) { return function(__VA_ARGS__); })
 
+/* The memory operations of `struct gpu_ops`, defined in memory.cu. */
 thorring_status locate(gpu *self, const void *memory, buffer *found, error *failure);
 thorring_status free_bytes(gpu *self, uint64_t *bytes, error *failure);
 thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *made, error *failure);

@@ -1,5 +1,5 @@
-/* Streams, events and the work that runs on them. Order between streams is kept by the host, which
- * polls: nothing here ever waits on the GPU for the network. */
+/* The CUDA device: its streams and events, and the work that runs on them. The host orders the
+ * streams by polling events, so no stream ever waits for the network. */
 #include "context.cuh"
 #include "reduce.cuh"
 
@@ -35,8 +35,8 @@ cudaStream_t stream_for(const Context &context, unsigned ticket)
     return context.streams[ticket < TICKET_WHOLE_CALL ? STREAM_OUTBOUND : STREAM_WHOLE_CALL];
 }
 
-/* Few tickets are ever used, so each gets its event at its first use. */
-thorring_status record(Context &context, unsigned ticket, cudaStream_t stream, error *failure)
+/* Most tickets are never used, so a ticket's event is created on first use. */
+thorring_status record_event(Context &context, unsigned ticket, cudaStream_t stream, error *failure)
 {
     if (!context.events[ticket])
         TRY(CUDA(cudaEventCreateWithFlags, &context.events[ticket], cudaEventDisableTiming));
@@ -67,7 +67,7 @@ thorring_status submit(device *self, unsigned ticket, const work *job, error *fa
             TRY(reduce_plain(work_edge(job, false), stream, failure));
             TRY(reduce_plain(work_edge(job, true), stream, failure));
         }
-        TRY(record(context, ticket, stream, failure));
+        TRY(record_event(context, ticket, stream, failure));
         return THORRING_IN_PROGRESS;
     });
 }
@@ -83,7 +83,7 @@ thorring_status mark(gpu *self, unsigned ticket, void *stream, error *failure)
 {
     Context &context = context_of(self);
     return on_device(context, failure, [&] {
-        return record(context, ticket, static_cast<cudaStream_t>(stream), failure);
+        return record_event(context, ticket, static_cast<cudaStream_t>(stream), failure);
     });
 }
 
@@ -97,21 +97,21 @@ thorring_status poll_all(gpu *self, error *failure)
     });
 }
 
-/* A GPU that reports an error has lost its context, and runs nothing more. */
+/* A CUDA error counts as idle, because the context is then lost and runs nothing more. */
 bool await_idle(gpu *self, uint64_t timeout_ns)
 {
     Context &context = context_of(self);
     error ignored;
     const thorring_status status =
-        call_within(context, timeout_ns, "cudaDeviceSynchronize", nullptr, &ignored,
-                    [](void **) { return cudaDeviceSynchronize(); });
+        call_with_timeout(context, timeout_ns, "cudaDeviceSynchronize", nullptr, &ignored,
+                          [](void **) { return cudaDeviceSynchronize(); });
     const bool is_idle = status == THORRING_OK || status == THORRING_CUDA_ERROR;
     if (is_idle)
         context.release_timed_out = false;
     return is_idle;
 }
 
-/* The first error ends it: they stick, so the remaining calls would fail too. */
+/* Stops at the first error. CUDA errors are sticky, so the remaining calls would fail too. */
 bool close_gpu(gpu *self)
 {
     Context &context = context_of(self);
@@ -142,7 +142,7 @@ thorring_status find_in_driver(const char *name, Function *function, error *fail
     return found ? THORRING_OK : FAIL(failure, THORRING_CUDA_ERROR, "the driver has no %s", name);
 }
 
-/* Call it after cudaSetDevice, which makes the device's context current. */
+/* Call this after cudaSetDevice, which makes the device's context current. */
 thorring_status find_driver_context(DriverContext &driver, error *failure)
 {
     CUresult (*get_current)(CUcontext *);
@@ -154,7 +154,7 @@ thorring_status find_driver_context(DriverContext &driver, error *failure)
     return THORRING_OK;
 }
 
-thorring_status describe(Context &context, error *failure)
+thorring_status query_gpu_and_load_kernels(Context &context, error *failure)
 {
     cudaDeviceProp properties;
     TRY(CUDA(cudaGetDeviceProperties, &properties, context.ordinal));
@@ -165,16 +165,16 @@ thorring_status describe(Context &context, error *failure)
              properties.pciBusID & 0xFF, properties.pciDeviceID & 0xFF);
     memcpy(self.uuid, properties.uuid.bytes, sizeof self.uuid);
     self.integrated = properties.integrated;
-    context.reaches_pageable = properties.integrated && properties.pageableMemoryAccess;
+    context.can_access_pageable = properties.integrated && properties.pageableMemoryAccess;
     int has_time_limit;
     TRY(CUDA(cudaDeviceGetAttribute, &has_time_limit, cudaDevAttrKernelExecTimeout,
              context.ordinal));
     self.limits_kernel_time = has_time_limit;
-    const thorring_status status = call_within(context, context.patience_ns, "loading our kernels",
-                                               nullptr, failure, [](void **) {
-                                                   TRY(load_reductions());
-                                                   return load_codecs();
-                                               });
+    const thorring_status status = call_with_timeout(
+        context, context.call_timeout_ns, "loading our kernels", nullptr, failure, [](void **) {
+            TRY(load_reductions());
+            return load_codecs();
+        });
     if (status != THORRING_OK && status != THORRING_TIMEOUT)
         return FAIL(failure, THORRING_CUDA_ERROR,
                     "our kernels cannot be loaded on the %s (compute capability %d.%d): %s",
@@ -182,8 +182,9 @@ thorring_status describe(Context &context, error *failure)
     return status;
 }
 
-/* High priority keeps a reduction from queueing behind the backward pass that it overlaps. */
-thorring_status create_queues(Context &context, error *failure)
+/* The streams have high priority, so that a reduction does not wait behind the kernels of a
+ * backward pass. */
+thorring_status create_streams(Context &context, error *failure)
 {
     int lowest;
     int highest;
@@ -206,7 +207,7 @@ const gpu_ops GPU_OPS = {close_gpu,     push_context,  pop_context, locate,   ma
 
 } // namespace
 
-thorring_status gpu_open(gpu **opened, uint64_t patience_ns, error *failure)
+thorring_status gpu_open(gpu **opened, uint64_t timeout_ns, error *failure)
 {
     *opened = nullptr;
     int count = 0;
@@ -216,7 +217,7 @@ thorring_status gpu_open(gpu **opened, uint64_t patience_ns, error *failure)
                     CUDART_VERSION / 1000);
     if (result == cudaErrorNoDevice || (result == cudaSuccess && count == 0))
         return FAIL(failure, THORRING_UNAVAILABLE, "CUDA sees no GPU");
-    TRY(cuda_outcome(result, "cudaGetDeviceCount", failure));
+    TRY(status_from_cuda(result, "cudaGetDeviceCount", failure));
     int ordinal;
     TRY(CUDA(cudaGetDevice, &ordinal));
     TRY(CUDA(cudaSetDevice, ordinal));
@@ -229,11 +230,11 @@ thorring_status gpu_open(gpu **opened, uint64_t patience_ns, error *failure)
     context->base.device.ops = &DEVICE_OPS;
     context->base.ops = &GPU_OPS;
     context->driver = driver;
-    context->patience_ns = patience_ns;
+    context->call_timeout_ns = timeout_ns;
     context->ordinal = ordinal;
-    thorring_status status = describe(*context, failure);
+    thorring_status status = query_gpu_and_load_kernels(*context, failure);
     if (status == THORRING_OK)
-        status = create_queues(*context, failure);
+        status = create_streams(*context, failure);
     if (status == THORRING_OK)
         *opened = &context->base;
     else

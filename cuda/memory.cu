@@ -1,10 +1,10 @@
-/* The kinds of memory that a GPU can work on. */
+/* Allocates, frees, locates and shares the memory that the GPU works on. */
 #include "context.cuh"
 #include "lib/device/pages.h"
 
 #include <cstring>
 
-static_assert(sizeof(gpu_handle) == sizeof(cudaIpcMemHandle_t), "a handle is CUDA's, as it is");
+static_assert(sizeof(gpu_handle) == sizeof(cudaIpcMemHandle_t), "gpu_handle holds an IPC handle");
 
 thorring_status locate(gpu *self, const void *memory, buffer *found, error *failure)
 {
@@ -14,7 +14,7 @@ thorring_status locate(gpu *self, const void *memory, buffer *found, error *fail
                   [&] { return CUDA(cudaPointerGetAttributes, &attributes, memory); }));
     char *address = static_cast<char *>(const_cast<void *>(memory));
     if (attributes.type == cudaMemoryTypeUnregistered)
-        *found = {address, context.reaches_pageable ? address : nullptr};
+        *found = {address, context.can_access_pageable ? address : nullptr};
     else if (attributes.type == cudaMemoryTypeHost)
         *found = {address, static_cast<char *>(attributes.devicePointer)};
     else if (attributes.type == cudaMemoryTypeManaged || attributes.device == context.ordinal)
@@ -39,23 +39,24 @@ static thorring_status allocate_registered(Context &context, uint64_t bytes, voi
     TRY(pages_map(bytes, host, failure));
     void *pages = *host;
     pages_touch(pages, pages_round_up(bytes));
-    const thorring_status status = CUDA_WITHIN(context, nullptr, cudaHostRegister, pages,
-                                               pages_round_up(bytes), cudaHostRegisterMapped);
-    /* After a timeout, CUDA may still come to register them. */
+    const thorring_status status = CUDA_WITH_TIMEOUT(context, nullptr, cudaHostRegister, pages,
+                                                     pages_round_up(bytes), cudaHostRegisterMapped);
+    /* After a timeout the call is still running and may yet register the pages, so keep them. */
     if (status != THORRING_OK && status != THORRING_TIMEOUT)
         pages_unmap(pages, bytes);
     return status;
 }
 
-thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *made, error *failure)
+thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *allocated,
+                         error *failure)
 {
     Context &context = context_of(self);
     void *host = nullptr;
     void *on_gpu = nullptr;
     if (kind == GPU_MEMORY_DEVICE)
-        TRY(CUDA_WITHIN(context, &on_gpu, cudaMalloc, result, bytes));
+        TRY(CUDA_WITH_TIMEOUT(context, &on_gpu, cudaMalloc, result, bytes));
     else if (kind == GPU_MEMORY_PINNED)
-        TRY(CUDA_WITHIN(context, &host, cudaMallocHost, result, bytes));
+        TRY(CUDA_WITH_TIMEOUT(context, &host, cudaMallocHost, result, bytes));
     else
         TRY(allocate_registered(context, bytes, &host, failure));
     const thorring_status status = on_device(context, failure, [&] {
@@ -64,7 +65,7 @@ thorring_status allocate(gpu *self, gpu_memory kind, uint64_t bytes, buffer *mad
     const buffer memory = {static_cast<char *>(host), static_cast<char *>(on_gpu)};
     error ignored;
     if (status == THORRING_OK)
-        *made = memory;
+        *allocated = memory;
     else
         release(self, kind, bytes, memory, &ignored);
     return status;
@@ -74,11 +75,11 @@ static thorring_status release_now(Context &context, gpu_memory kind, uint64_t b
                                    error *failure)
 {
     if (kind == GPU_MEMORY_DEVICE)
-        return CUDA_WITHIN(context, nullptr, cudaFree, memory.device);
+        return CUDA_WITH_TIMEOUT(context, nullptr, cudaFree, memory.device);
     if (kind == GPU_MEMORY_PINNED)
-        return CUDA_WITHIN(context, nullptr, cudaFreeHost, memory.host);
-    /* Pages that are still registered stay mapped: their address must not be used again. */
-    TRY(CUDA_WITHIN(context, nullptr, cudaHostUnregister, memory.host));
+        return CUDA_WITH_TIMEOUT(context, nullptr, cudaFreeHost, memory.host);
+    /* If this fails, the pages stay mapped, so that a registered address is never reused. */
+    TRY(CUDA_WITH_TIMEOUT(context, nullptr, cudaHostUnregister, memory.host));
     pages_unmap(memory.host, bytes);
     return THORRING_OK;
 }
@@ -110,9 +111,10 @@ thorring_status import_memory(gpu *self, const gpu_handle *handle, char **memory
     cudaIpcMemHandle_t imported;
     memcpy(&imported, handle, sizeof imported);
     void *mapped;
-    TRY(CUDA_WITHIN(context, &mapped, cudaIpcOpenMemHandle, result, imported,
-                    cudaIpcMemLazyEnablePeerAccess));
-    /* The peer's own number for its GPU means nothing under another CUDA_VISIBLE_DEVICES. */
+    TRY(CUDA_WITH_TIMEOUT(context, &mapped, cudaIpcOpenMemHandle, result, imported,
+                          cudaIpcMemLazyEnablePeerAccess));
+    /* Ask CUDA which GPU holds the memory. The peer's own device number may differ from ours,
+     * because of CUDA_VISIBLE_DEVICES. */
     cudaPointerAttributes attributes;
     const thorring_status status = on_device(
         context, failure, [&] { return CUDA(cudaPointerGetAttributes, &attributes, mapped); });
@@ -127,5 +129,5 @@ thorring_status import_memory(gpu *self, const gpu_handle *handle, char **memory
 
 thorring_status close_import(gpu *self, char *memory, error *failure)
 {
-    return CUDA_WITHIN(context_of(self), nullptr, cudaIpcCloseMemHandle, memory);
+    return CUDA_WITH_TIMEOUT(context_of(self), nullptr, cudaIpcCloseMemHandle, memory);
 }

@@ -6,7 +6,8 @@
 namespace
 {
 
-/* The elements from `head` on are done as `packs` whole packs, and the rest one by one. */
+/* After the first `head` elements come `packs` aligned packs. All other elements are reduced
+ * singly. For copy_kernel, `head` is the number of bytes to copy. */
 struct Arguments {
     reduction values;
     uint64_t head;
@@ -26,17 +27,18 @@ template <thorring_dtype Type, thorring_op Op> __global__ void reduce_kernel(Arg
         };
         const uint4 first = input(0);
         const uint4 second = input(1);
-        Partial<Type> partial(first);
-        partial.take(Op, second, reduction_hop(&values, 1));
+        Accumulator<Type> accumulator(first);
+        accumulator.add(Op, second, reduction_hop(&values, 1));
         for (unsigned turn = 2; turn < values.more + 2; turn++)
-            partial.take(Op, input(turn), reduction_hop(&values, turn));
-        *reinterpret_cast<uint4 *>(out + offset) = partial.rounded();
+            accumulator.add(Op, input(turn), reduction_hop(&values, turn));
+        *reinterpret_cast<uint4 *>(out + offset) = accumulator.rounded();
     }
 
-    /* These go a byte at a time, so they need no alignment at all. */
-    const uint64_t packed = job.packs * (PACK_BYTES / size);
-    for (uint64_t loose = first_item(); loose < values.count - packed; loose += item_stride()) {
-        const uint64_t offset = (loose < job.head ? loose : loose + packed) * size;
+    /* The elements before and after the packs are accessed by memcpy, so they need no alignment. */
+    const uint64_t in_packs = job.packs * (PACK_BYTES / size);
+    for (uint64_t single = first_item(); single < values.count - in_packs;
+         single += item_stride()) {
+        const uint64_t offset = (single < job.head ? single : single + in_packs) * size;
         float so_far = 0;
         for (unsigned turn = 0; turn < values.more + 2; turn++) {
             uint32_t next = 0;
@@ -49,8 +51,8 @@ template <thorring_dtype Type, thorring_op Op> __global__ void reduce_kernel(Arg
     }
 }
 
-/* For the plain edges of a packed segment. Between two host buffers, cudaMemcpyAsync would block.
- */
+/* Copies the uncompressed ends of a compressed segment. cudaMemcpyAsync cannot be used, because it
+ * blocks when both buffers are in host memory. */
 __global__ void copy_kernel(Arguments job)
 {
     for (uint64_t byte = first_item(); byte < job.head; byte += item_stride())
@@ -66,7 +68,7 @@ using Kernel = void (*)(Arguments);
             reduce_kernel<type, THORRING_MIN>, reduce_kernel<type, THORRING_MAX> \
     }
 
-/* By type, then operation. Integers have no average. */
+/* Indexed by type and then by operation. Integers have no average. */
 const Kernel KERNELS[4][4] = {
     FLOAT_KERNELS(THORRING_BF16),
     FLOAT_KERNELS(THORRING_F16),
@@ -75,7 +77,7 @@ const Kernel KERNELS[4][4] = {
      reduce_kernel<THORRING_I32, THORRING_MAX>},
 };
 
-uint64_t skew(const void *memory)
+uint64_t misalignment(const void *memory)
 {
     return reinterpret_cast<uintptr_t>(memory) % PACK_BYTES;
 }
@@ -88,9 +90,9 @@ cudaError_t launch_reduction(const reduction &job, cudaStream_t stream)
     if (!job.theirs)
         return launch(copy_kernel, job.count * size, Arguments{job, job.count * size, 0}, stream);
     Arguments arguments = {job, job.count, 0};
-    const uint64_t offset = skew(job.out);
-    if (offset % size == 0 && skew(job.mine) == offset && skew(job.theirs) == offset &&
-        job.stride_bytes % PACK_BYTES == 0) {
+    const uint64_t offset = misalignment(job.out);
+    if (offset % size == 0 && misalignment(job.mine) == offset &&
+        misalignment(job.theirs) == offset && job.stride_bytes % PACK_BYTES == 0) {
         arguments.head = min_u64((PACK_BYTES - offset) % PACK_BYTES / size, job.count);
         arguments.packs = (job.count - arguments.head) * size / PACK_BYTES;
     }

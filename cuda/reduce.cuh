@@ -1,4 +1,4 @@
-/* The reduction kernels. */
+/* Launches the kernels of reduce.cu and codec.cu. */
 #pragma once
 
 #include "lib/device/device.h"
@@ -6,9 +6,9 @@
 #include <cuda_runtime.h>
 
 cudaError_t launch_reduction(const reduction &job, cudaStream_t stream);
-/* Does the whole tiles of the work's reduction. */
+/* Reduces the whole tiles of a compressed segment. The caller reduces the elements around them. */
 cudaError_t launch_codec(const work &job, cudaStream_t stream);
-/* CUDA loads a kernel at its first launch, which can wait for the whole device. These load them all
- * now, and so also find a build that has no code for this GPU. */
+/* CUDA loads a kernel at its first launch, which can block until the GPU is idle. These functions
+ * load all kernels in advance, and fail if the build has no code for this GPU. */
 cudaError_t load_reductions();
 cudaError_t load_codecs();

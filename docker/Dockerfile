@@ -1,5 +1,5 @@
-# From the project's folder, on arm64 or x86-64: docker build -f docker/Dockerfile -t thorring .
-# CUDA 13.0 is the oldest that knows Thor, so its drivers are in every JetPack 7.
+# In the project's root, on arm64 or x86-64: docker build -f docker/Dockerfile -t thorring .
+# CUDA 13.0 is the oldest release that supports Thor, so it runs on every JetPack 7.
 ARG CUDA=13.0.3
 
 FROM docker.io/nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build
@@ -20,7 +20,7 @@ RUN apt-get update \
     && /tmp/setup/install-dependencies nccl \
     && rm -rf /tmp/setup /var/lib/apt/lists/*
 COPY docker/ssh-to-container /usr/local/bin/
-# NCCL needs NVML, which comes with `utility`.
+# NCCL needs NVML, which the `utility` capability provides.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["thorring"]
 CMD ["run"]

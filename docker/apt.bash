@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the two installers share.
+# Functions that install-dependencies and install-nvidia share.
 
 as_root() {
     if ((EUID == 0)); then
@@ -11,7 +11,7 @@ as_root() {
     fi
 }
 
-# One unreachable source fails the update, though the others may have all that is needed.
+# The update fails if any source is unreachable, but the other sources may have all that we need.
 apt_update() { as_root apt-get update -qq >&2 || true; }
 
 apt_install() {
@@ -19,6 +19,7 @@ apt_install() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$@" >&2
 }
 
+# Prints those of the given packages that are not installed.
 missing_of() {
     for package in "$@"; do
         [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||

@@ -1,11 +1,11 @@
-/* Turns CUDA's errors into ours, for the library's code and the program's. */
+/* Converts CUDA's errors to thorring statuses, for both the library and the program. */
 #pragma once
 
 #include "base/error.h"
 
 #include <cuda_runtime.h>
 
-inline thorring_status cuda_outcome(cudaError_t result, const char *call, error *failure)
+inline thorring_status status_from_cuda(cudaError_t result, const char *call, error *failure)
 {
     if (result == cudaSuccess)
         return THORRING_OK;
@@ -16,5 +16,6 @@ inline thorring_status cuda_outcome(cudaError_t result, const char *call, error 
                 "%s: %s", call, cudaGetErrorString(result));
 }
 
-/* Calls a CUDA function, and explains an error in the `failure` that is in scope. */
-#define CUDA(function, ...) cuda_outcome(function(__VA_ARGS__), #function, failure)
+/* Calls a CUDA function. An error is described in the variable `failure`, which must be in
+ * scope. */
+#define CUDA(function, ...) status_from_cuda(function(__VA_ARGS__), #function, failure)

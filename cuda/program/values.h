@@ -1,6 +1,6 @@
-/* The generated gradient, and the reference that results are checked against. Kernels and the CPU
- * share this code; the engines use none of it. It has no branches that a compiler cannot turn into
- * vector selects. */
+/* Generates gradients, and computes the reference that results are checked against. The kernels and
+ * the CPU share this code, but the engines use none of it, so that the check is independent. Every
+ * branch is written so that a compiler can vectorise it. */
 #pragma once
 
 #include "base/base.h"
@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Values are made in runs that share a scale and a key. */
+/* Values are generated in runs of this many elements, which share a random key and a scale. */
 enum { RUN_ELEMS = 2048 };
 
 struct run_key {
@@ -20,14 +20,14 @@ struct run_key {
     uint32_t integer_scale;
 };
 
-/* What a result must be. */
+/* Defines the correct result of a reduction. */
 struct standard {
     thorring_dtype dtype;
     thorring_op op;
     unsigned world;
-    unsigned first_rank; /* the ranks are taken in ring order from this one */
-    bool exact;          /* bit for bit; otherwise within a bound that allows any order */
-    bool rounds_once;    /* and not after each rank */
+    unsigned first_rank; /* inputs are combined in ring order, starting at this rank */
+    bool exact;          /* bit for bit, or else within a bound that allows any order */
+    bool rounds_once;    /* rounded once at the end, instead of after each rank */
 };
 
 HOST_DEVICE float value_of(uint32_t bits)
@@ -49,6 +49,7 @@ HOST_DEVICE bool is_half(thorring_dtype dtype)
     return dtype == THORRING_BF16 || dtype == THORRING_F16;
 }
 
+/* Converts the bits of a floating-point element to f32. */
 HOST_DEVICE float decode(thorring_dtype dtype, uint32_t bits)
 {
     if (dtype != THORRING_F16)
@@ -59,7 +60,7 @@ HOST_DEVICE float decode(thorring_dtype dtype, uint32_t bits)
     return value_of((field < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
 }
 
-/* Rounds to nearest even. */
+/* Converts f32 to the bits of an element, rounding to nearest even. */
 HOST_DEVICE uint32_t encode(thorring_dtype dtype, float value)
 {
     uint32_t bits = bits_of(value);
@@ -68,7 +69,8 @@ HOST_DEVICE uint32_t encode(thorring_dtype dtype, float value)
         return is_nan ? 0x7FFFFFFF : bits;
     if (dtype == THORRING_BF16)
         return is_nan ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-    /* Adding 2^13 times the value's own power of two makes the adder round it to eleven bits. */
+    /* For f16: adding 2^13 times the value's power of two makes the hardware round the value to 11
+     * significant bits. */
     float size = fabsf(value) < 65536.0F ? fabsf(value) : 65536.0F;
     uint32_t power = bits_of(size < 0x1p-14F ? 0x1p-14F : size) & 0x7F800000;
     float large = value_of(power + (13U << 23));
@@ -76,6 +78,7 @@ HOST_DEVICE uint32_t encode(thorring_dtype dtype, float value)
     return is_nan ? 0x7FFF : field | (bits >> 16 & 0x8000);
 }
 
+/* The SplitMix64 hash. */
 HOST_DEVICE uint64_t scramble(uint64_t x)
 {
     x = (x + 1) * 0x9E3779B97F4A7C15;
@@ -84,19 +87,20 @@ HOST_DEVICE uint64_t scramble(uint64_t x)
     return x ^ x >> 31;
 }
 
-/* As in a real gradient, all ranks have much the same scale in one place. It spans seven powers of
- * two from one stretch of 128 runs to the next, and one more from run to run. */
+/* As in a real gradient, the scale depends on the position and not on the rank. It varies by up to
+ * 2^7 between stretches of 128 runs, and by up to 2 between runs. */
 HOST_DEVICE struct run_key key_of_run(unsigned rank, uint64_t run)
 {
     uint64_t key = scramble(run * THORRING_MAX_RANKS + rank);
     uint32_t local = (uint32_t)scramble(~run);
     uint32_t exponent = 100 + (uint32_t)(scramble(run / 128 | UINT64_C(1) << 62) & 7);
-    struct run_key made = {(uint32_t)key, (uint32_t)(key >> 32),
-                           value_of(exponent << 23 | (local & 0x7FFFFF)), 1 + (local >> 18)};
-    return made;
+    struct run_key result = {(uint32_t)key, (uint32_t)(key >> 32),
+                             value_of(exponent << 23 | (local & 0x7FFFFF)), 1 + (local >> 18)};
+    return result;
 }
 
-/* The sum of four uniform numbers is close to a wakeup. */
+/* Returns the bits of one element. The sum of four uniform numbers is roughly normally
+ * distributed. */
 HOST_DEVICE uint32_t generate_value(thorring_dtype dtype, struct run_key key, uint32_t within_run)
 {
     uint32_t a = within_run * 0x9E3779B1U + key.first;
@@ -104,29 +108,31 @@ HOST_DEVICE uint32_t generate_value(thorring_dtype dtype, struct run_key key, ui
     a ^= a >> 13;
     uint32_t b = (a ^ key.second) * 0xC2B2AE35U;
     b ^= b >> 16;
-    int32_t wakeup = (int32_t)((a & 0xFFFF) + (a >> 16) + (b & 0xFFFF) + (b >> 16)) - 2 * 0xFFFF;
-    return dtype == THORRING_I32 ? (uint32_t)wakeup * key.integer_scale
-                                 : encode(dtype, (float)wakeup * key.scale);
+    int32_t sample = (int32_t)((a & 0xFFFF) + (a >> 16) + (b & 0xFFFF) + (b >> 16)) - 2 * 0xFFFF;
+    return dtype == THORRING_I32 ? (uint32_t)sample * key.integer_scale
+                                 : encode(dtype, (float)sample * key.scale);
 }
 
-/* Bits as an integer that sorts as the floats do, with -0 below +0. */
+/* Returns an integer that sorts in the same order as the floats, with -0 below +0. */
 HOST_DEVICE int32_t sort_key(float value)
 {
     int32_t bits = (int32_t)bits_of(value);
     return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
 }
 
+/* Extends a mean to one more rank. If that overflows, it is repeated with the values scaled down by
+ * 2^9, which is enough for THORRING_MAX_RANKS. */
 HOST_DEVICE float next_mean(float mean, float value, float ranks)
 {
     float plain = (mean * (ranks - 1) + value) / ranks;
     float small = (mean * 0x1p-9F * (ranks - 1) + value * 0x1p-9F) / ranks;
-    float rescued = small * 0x1p9F;
-    bool overflows = (fabsf(small) <= FLT_MAX) & (fabsf(rescued) > FLT_MAX);
-    rescued = overflows ? copysignf(FLT_MAX, small) : rescued;
-    return fabsf(plain) <= FLT_MAX ? plain : rescued;
+    float rescaled = small * 0x1p9F;
+    bool overflows = (fabsf(small) <= FLT_MAX) & (fabsf(rescaled) > FLT_MAX);
+    rescaled = overflows ? copysignf(FLT_MAX, small) : rescaled;
+    return fabsf(plain) <= FLT_MAX ? plain : rescaled;
 }
 
-/* The exact result for `ranks` ranks, from that for one fewer and the last one's input. */
+/* Combines the exact result for `ranks` - 1 ranks with the next rank's input. */
 HOST_DEVICE uint32_t fold_exact(thorring_dtype dtype, thorring_op op, uint32_t so_far,
                                 uint32_t input, float ranks)
 {
@@ -142,7 +148,7 @@ HOST_DEVICE uint32_t fold_exact(thorring_dtype dtype, thorring_op op, uint32_t s
     return encode(dtype, ((a != a) | (b != b)) ? a + b : winner);
 }
 
-/* The type that the inputs are combined in, and the way into it and back. */
+/* Returns the type in which the inputs are combined. */
 HOST_DEVICE thorring_dtype carrier_of(const struct standard *standard)
 {
     return standard->rounds_once && is_half(standard->dtype) ? THORRING_F32 : standard->dtype;
@@ -153,24 +159,25 @@ HOST_DEVICE uint32_t convert(thorring_dtype from, thorring_dtype to, uint32_t bi
     return from == to ? bits : encode(to, decode(from, bits));
 }
 
-/* For a result whose order is unknown: the outcome in doubles, and the sum of the inputs' sizes. */
+/* The reference for a result whose order of addition is unknown. `value` is the result in double
+ * precision, and `size` is the sum of the inputs' magnitudes. */
 struct estimate {
     double value;
     double size;
 };
 
-HOST_DEVICE bool picks_one(thorring_op op)
+HOST_DEVICE bool is_min_or_max(thorring_op op)
 {
     return op == THORRING_MIN || op == THORRING_MAX;
 }
 
 HOST_DEVICE struct estimate estimate_nothing(thorring_op op)
 {
-    struct estimate nothing = {picks_one(op) ? NAN : 0.0, 0.0};
+    struct estimate nothing = {is_min_or_max(op) ? NAN : 0.0, 0.0};
     return nothing;
 }
 
-/* NCCL's min and max prefer a number to a NaN. */
+/* fmin and fmax ignore a NaN, as NCCL's min and max do. */
 HOST_DEVICE struct estimate fold_estimate(const struct standard *standard, struct estimate so_far,
                                           uint32_t input)
 {
@@ -182,14 +189,15 @@ HOST_DEVICE struct estimate fold_estimate(const struct standard *standard, struc
     return so_far;
 }
 
-/* Each of the N - 1 additions, and each of an average's two scalings, may be off by half a unit in
- * the last place of a partial result, which is no larger than the sum of the inputs' sizes. */
+/* Whether a result is within the rounding error that any order of addition allows. Each of the N -
+ * 1 additions, and each of an average's two scalings, can be off by half a unit in the last place
+ * of a partial result. No partial result exceeds the sum of the inputs' magnitudes. */
 HOST_DEVICE bool within_bound(const struct standard *standard, struct estimate estimate,
                               uint32_t result)
 {
     thorring_dtype dtype = standard->dtype;
     double value = decode(dtype, result);
-    if (picks_one(standard->op))
+    if (is_min_or_max(standard->op))
         return value == estimate.value || (value != value && estimate.size != estimate.size);
     double rounding = dtype == THORRING_BF16 ? 0x1p-8 : dtype == THORRING_F16 ? 0x1p-11 : 0x1p-24;
     double largest = dtype == THORRING_F16 ? 65504.0 : FLT_MAX * (1 - rounding);
@@ -201,7 +209,7 @@ HOST_DEVICE bool within_bound(const struct standard *standard, struct estimate e
     return size <= DBL_MAX && fabs(value - estimate.value * weight) <= bound;
 }
 
-/* Integers do not depend on the order. */
+/* Integer results are always checked exactly, because they do not depend on the order. */
 HOST_DEVICE bool needs_exact(const struct standard *standard)
 {
     return standard->exact || standard->dtype == THORRING_I32;

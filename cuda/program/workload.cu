@@ -8,14 +8,14 @@
 namespace
 {
 
-struct Generation {
+struct GenerateArguments {
     char *values;
     uint64_t count;
     thorring_dtype dtype;
     unsigned rank;
 };
 
-struct Inspection {
+struct CheckArguments {
     const char *values;
     uint64_t first;
     uint64_t count;
@@ -23,8 +23,8 @@ struct Inspection {
     unsigned long long *wrong;
 };
 
-/* A thread makes one pack, which never crosses a run. */
-__global__ void generate_kernel(Generation job)
+/* Each thread generates 16 bytes at a time, which always lie within one run. */
+__global__ void generate_kernel(GenerateArguments job)
 {
     const unsigned size = is_half(job.dtype) ? 2 : 4;
     const unsigned width = sizeof(uint4) / size;
@@ -50,56 +50,57 @@ __global__ void generate_kernel(Generation job)
     }
 }
 
-struct Copy {
+struct CopyArguments {
     uint4 *to;
     const uint4 *from;
     uint64_t packs;
 };
 
-__global__ void copy_packs_kernel(Copy job)
+__global__ void copy_packs_kernel(CopyArguments job)
 {
     for (uint64_t pack = first_item(); pack < job.packs; pack += item_stride())
         job.to[pack] = job.from[pack];
 }
 
-__device__ bool is_right(const standard &rule, uint64_t index, uint32_t result)
+__device__ bool is_correct(const standard &rule, uint64_t index, uint32_t result)
 {
-    const thorring_dtype carrier = carrier_of(&rule);
+    const thorring_dtype accumulator_type = carrier_of(&rule);
     uint32_t exact = 0;
     estimate bounded = estimate_nothing(rule.op);
     for (unsigned turn = 0; turn < rule.world; turn++) {
         const uint32_t input = generate_value(
             rule.dtype, key_of_run(rank_at(&rule, turn), index / RUN_ELEMS), index % RUN_ELEMS);
-        const uint32_t wide = convert(rule.dtype, carrier, input);
+        const uint32_t wide = convert(rule.dtype, accumulator_type, input);
         if (!needs_exact(&rule))
             bounded = fold_estimate(&rule, bounded, input);
         else
-            exact = turn ? fold_exact(carrier, rule.op, exact, wide, (float)(turn + 1)) : wide;
+            exact =
+                turn ? fold_exact(accumulator_type, rule.op, exact, wide, (float)(turn + 1)) : wide;
     }
-    return needs_exact(&rule) ? result == convert(carrier, rule.dtype, exact)
+    return needs_exact(&rule) ? result == convert(accumulator_type, rule.dtype, exact)
                               : within_bound(&rule, bounded, result);
 }
 
-__global__ void check_kernel(Inspection job)
+__global__ void check_kernel(CheckArguments job)
 {
     unsigned long long wrong = 0;
     for (uint64_t item = first_item(); item < job.count; item += item_stride()) {
         const uint64_t index = job.first + item;
-        wrong += !is_right(job.rule, index,
-                           is_half(job.rule.dtype)
-                               ? reinterpret_cast<const uint16_t *>(job.values)[index]
-                               : reinterpret_cast<const uint32_t *>(job.values)[index]);
+        wrong += !is_correct(job.rule, index,
+                             is_half(job.rule.dtype)
+                                 ? reinterpret_cast<const uint16_t *>(job.values)[index]
+                                 : reinterpret_cast<const uint32_t *>(job.values)[index]);
     }
     if (wrong > 0)
         atomicAdd(job.wrong, wrong);
 }
 
-struct Learning {
+struct LearnArguments {
     model_step work;
     unsigned long long *loss;
 };
 
-__global__ void learn_kernel(Learning job)
+__global__ void learn_kernel(LearnArguments job)
 {
     unsigned long long loss = 0;
     for (uint64_t model = first_item(); model * MODEL_FEATURES < job.work.count;
@@ -120,7 +121,7 @@ __global__ void apply_kernel(model_step job)
         model_apply(&job, job.dtype, index);
 }
 
-thorring_status seen_by_gpu(const void *memory, char **address, error *failure)
+thorring_status to_device_address(const void *memory, char **address, error *failure)
 {
     cudaPointerAttributes attributes;
     TRY(CUDA(cudaPointerGetAttributes, &attributes, memory));
@@ -128,12 +129,12 @@ thorring_status seen_by_gpu(const void *memory, char **address, error *failure)
     return THORRING_OK;
 }
 
-thorring_status seen_by_gpu(model_step &work, error *failure)
+thorring_status to_device_address(model_step &work, error *failure)
 {
     char *parameters;
     char *gradient;
-    TRY(seen_by_gpu(work.parameters, &parameters, failure));
-    TRY(seen_by_gpu(work.gradient, &gradient, failure));
+    TRY(to_device_address(work.parameters, &parameters, failure));
+    TRY(to_device_address(work.gradient, &gradient, failure));
     work.parameters = parameters;
     work.gradient = gradient;
     return THORRING_OK;
@@ -141,15 +142,16 @@ thorring_status seen_by_gpu(model_step &work, error *failure)
 
 std::atomic<uint64_t> waiting_since_ns;
 
-/* While one of these lives, the thread may be blocked on the GPU. They nest. */
-class Waiting
+/* Marks a scope in which the thread may block on the GPU, for workload_waited_ns(). Scopes may
+ * nest. */
+class WaitScope
 {
   public:
-    Waiting() : outer_since_ns(waiting_since_ns.exchange(now_ns()))
+    WaitScope() : outer_since_ns(waiting_since_ns.exchange(now_ns()))
     {
     }
-    Waiting(const Waiting &) = delete;
-    ~Waiting()
+    WaitScope(const WaitScope &) = delete;
+    ~WaitScope()
     {
         waiting_since_ns = outer_since_ns ? now_ns() : 0;
     }
@@ -161,15 +163,17 @@ class Waiting
 template <typename Arguments>
 thorring_status run_kernel(void (*kernel)(Arguments), uint64_t items, Arguments job, error *failure)
 {
-    const Waiting waiting;
+    const WaitScope waiting;
     TRY(CUDA(launch, kernel, items, job, nullptr));
     return CUDA(cudaStreamSynchronize, nullptr);
 }
 
-/* Adds to `total` what a kernel counts. After an error the counter is left: errors stick. */
-template <typename Launch> thorring_status tally(uint64_t *total, error *failure, Launch start)
+/* Gives a kernel a zeroed counter, and adds its final value to `*total`. After an error the counter
+ * is not freed, because CUDA errors are sticky and cudaFree would fail too. */
+template <typename Launch>
+thorring_status count_on_gpu(uint64_t *total, error *failure, Launch start)
 {
-    const Waiting waiting;
+    const WaitScope waiting;
     void *counter;
     unsigned long long found = 0;
     TRY(CUDA(cudaMalloc, &counter, sizeof found));
@@ -182,7 +186,7 @@ template <typename Launch> thorring_status tally(uint64_t *total, error *failure
 
 thorring_status change_parameters(void (*kernel)(model_step), model_step job, error *failure)
 {
-    TRY(seen_by_gpu(job, failure));
+    TRY(to_device_address(job, failure));
     return run_kernel(kernel, job.count, job, failure);
 }
 
@@ -204,23 +208,23 @@ void workload_choose_gpu(int rank)
 /* A copy from pageable memory may still be under way when cudaMemcpy returns. */
 thorring_status workload_copy(void *to, const void *from, uint64_t bytes, error *failure)
 {
-    const Waiting waiting;
+    const WaitScope waiting;
     TRY(CUDA(cudaMemcpy, to, from, bytes, cudaMemcpyDefault));
     return CUDA(cudaStreamSynchronize, nullptr);
 }
 
 thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes, error *failure)
 {
-    const Copy job = {static_cast<uint4 *>(to), static_cast<const uint4 *>(from),
-                      bytes / sizeof(uint4)};
+    const CopyArguments job = {static_cast<uint4 *>(to), static_cast<const uint4 *>(from),
+                               bytes / sizeof(uint4)};
     return run_kernel(copy_packs_kernel, job.packs, job, failure);
 }
 
 thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
                                   error *failure)
 {
-    Generation job = {nullptr, count, dtype, rank};
-    TRY(seen_by_gpu(values, &job.values, failure));
+    GenerateArguments job = {nullptr, count, dtype, rank};
+    TRY(to_device_address(values, &job.values, failure));
     return run_kernel(generate_kernel,
                       divide_up(count * thorring_dtype_bytes(dtype), sizeof(uint4)), job, failure);
 }
@@ -229,21 +233,22 @@ thorring_status workload_check(const void *values, uint64_t first, uint64_t coun
                                const standard *rule, uint64_t *wrong, error *failure)
 {
     char *on_gpu;
-    TRY(seen_by_gpu(values, &on_gpu, failure));
-    return tally(wrong, failure, [&](unsigned long long *counter) {
-        const Inspection job = {on_gpu, first, count, *rule, counter};
+    TRY(to_device_address(values, &on_gpu, failure));
+    return count_on_gpu(wrong, failure, [&](unsigned long long *counter) {
+        const CheckArguments job = {on_gpu, first, count, *rule, counter};
         return CUDA(launch, check_kernel, count, job, nullptr);
     });
 }
 
-/* Few enough threads that their additions to the one loss cost nothing. */
+/* Every thread adds to the one loss atomically, so the number of threads is limited. */
 thorring_status workload_learn(const model_step *work, uint64_t *loss, error *failure)
 {
-    Learning job = {*work, nullptr};
-    TRY(seen_by_gpu(job.work, failure));
-    return tally(loss, failure, [&](unsigned long long *counter) {
+    const uint64_t max_threads = 1U << 18;
+    LearnArguments job = {*work, nullptr};
+    TRY(to_device_address(job.work, failure));
+    return count_on_gpu(loss, failure, [&](unsigned long long *counter) {
         job.loss = counter;
-        return CUDA(launch, learn_kernel, min_u64(work->count / MODEL_FEATURES, 1U << 18), job,
+        return CUDA(launch, learn_kernel, min_u64(work->count / MODEL_FEATURES, max_threads), job,
                     nullptr);
     });
 }

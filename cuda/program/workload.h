@@ -1,5 +1,5 @@
-/* What the program itself does on the GPU, on the calling thread's device. Each call has finished
- * when it returns. */
+/* The program's own GPU work: generating gradients, checking results and training. Each function
+ * uses the calling thread's device, and waits for the work to finish. */
 #pragma once
 
 #include "base/error.h"
@@ -9,31 +9,31 @@
 extern "C" {
 #endif
 
-/* For a watchdog on another thread: how long one of these calls has been waiting for the GPU, or 0.
- */
+/* Returns how long the current call has been waiting for the GPU, or 0 if none is waiting. A
+ * watchdog calls this from another thread. */
 uint64_t workload_waited_ns(void);
-/* Takes GPU `rank` modulo their number. Whatever is wrong is left for the library to explain. */
+/* Selects GPU number `rank` modulo the number of GPUs. Errors are ignored, because the library
+ * reports them when it opens the device. */
 void workload_choose_gpu(int rank);
 /* Either address may be host or device memory. */
 thorring_status workload_copy(void *to, const void *from, uint64_t bytes, struct error *error);
-/* The GPU's own cores copy, where cudaMemcpy may use a copy engine or the CPU. The addresses are
- * the GPU's, and they and `bytes` are multiples of 16. */
+/* Copies with a kernel, whereas cudaMemcpy may use a copy engine or the CPU. Both addresses must be
+ * device addresses. They and `bytes` must be multiples of 16. */
 thorring_status workload_copy_by_kernel(void *to, const void *from, uint64_t bytes,
                                         struct error *error);
-/* `values` is the start of thorring_alloc()'s memory. */
+/* Writes a rank's generated gradient. `values` must be a pointer that thorring_alloc() returned. */
 thorring_status workload_generate(void *values, uint64_t count, thorring_dtype dtype, unsigned rank,
                                   struct error *error);
-/* Adds to `wrong` the elements of [first, first + count) that are not the generated gradients'
- * result. */
+/* Checks elements [first, first + count) against the reduction of the generated gradients, and adds
+ * the number of wrong elements to `*wrong`. */
 thorring_status workload_check(const void *values, uint64_t first, uint64_t count,
                                const struct standard *standard, uint64_t *wrong,
                                struct error *error);
 /* Sets the parameters to zero. */
-thorring_status workload_begin(const struct model_step *model_step, struct error *error);
+thorring_status workload_begin(const struct model_step *step, struct error *error);
 /* Writes the gradient, and adds the models' losses to `loss`. */
-thorring_status workload_learn(const struct model_step *model_step, uint64_t *loss,
-                               struct error *error);
-thorring_status workload_apply(const struct model_step *model_step, struct error *error);
+thorring_status workload_learn(const struct model_step *step, uint64_t *loss, struct error *error);
+thorring_status workload_apply(const struct model_step *step, struct error *error);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,5 @@
-/* Takes the place of the program's kernels in a build with no toolkit, where no communicator is on
- * the CUDA device. */
+/* Replaces the program's kernels in a build without the CUDA toolkit. Such a build never has a
+ * communicator on the CUDA device. */
 #include "program/workload.h"
 
 #define NO_CUDA FAIL(error, THORRING_UNAVAILABLE, "this thorring was built without CUDA")
@@ -41,21 +41,20 @@ thorring_status workload_check(const void *values, uint64_t first, uint64_t coun
     return NO_CUDA;
 }
 
-thorring_status workload_learn(const struct model_step *model_step, uint64_t *loss,
-                               struct error *error)
+thorring_status workload_learn(const struct model_step *step, uint64_t *loss, struct error *error)
 {
-    (void)model_step, (void)loss;
+    (void)step, (void)loss;
     return NO_CUDA;
 }
 
-thorring_status workload_begin(const struct model_step *model_step, struct error *error)
+thorring_status workload_begin(const struct model_step *step, struct error *error)
 {
-    (void)model_step;
+    (void)step;
     return NO_CUDA;
 }
 
-thorring_status workload_apply(const struct model_step *model_step, struct error *error)
+thorring_status workload_apply(const struct model_step *step, struct error *error)
 {
-    (void)model_step;
+    (void)step;
     return NO_CUDA;
 }

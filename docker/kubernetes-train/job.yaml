@@ -3,8 +3,9 @@ kind: Job
 metadata:
   name: thorring
 spec:
-  # After a failure every rank exits 3, and each is replaced. There is no podFailurePolicy: with
-  # one, a pod is replaced only once it has ended, which a dead host never reports.
+  # After a failure every rank exits with status 3, and every pod is replaced. There is no
+  # podFailurePolicy, because that would replace a pod only after it has terminated, and a dead host
+  # never reports that.
   backoffLimitPerIndex: 10
   template:
     spec:
@@ -13,7 +14,8 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       containers:
         - name: rank
-          # The join timeout also outlasts the longest back-off, of 6 minutes.
+          # The join timeout must also exceed Kubernetes' longest restart back-off, which is 6
+          # minutes.
           args: [train, --size=14GB, --steps=1000, --checkpoint-dir=/checkpoints, --join-timeout=10m]
           resources:
             requests: {memory: 30Gi}

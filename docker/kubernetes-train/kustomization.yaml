@@ -1,4 +1,4 @@
-# The job of ../kubernetes, made to train and to start again after a failure.
+# Changes the job in ../kubernetes so that it trains, and restarts after a failure.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../kubernetes]

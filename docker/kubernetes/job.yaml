@@ -6,7 +6,7 @@ spec:
   completionMode: Indexed
   completions: 5
   parallelism: 5
-  # A failed rank is not restarted, and the others live to print the verdict.
+  # A failed rank is not restarted. The other ranks keep running until they print the verdict.
   backoffLimitPerIndex: 0
   template:
     metadata:

@@ -1,4 +1,4 @@
-# The wheel's build: the library alone, as one file beside the Python sources.
+# Builds the wheel, which holds only the library, as one file beside the Python sources.
 cmake_minimum_required(VERSION 3.25)
 project(thorring_wheel LANGUAGES C)
 

@@ -1,4 +1,4 @@
-/* The simulated GPUs, and the errors that stick to them. */
+/* The simulated GPUs, their contexts, and injected errors. */
 #include "cuda_state.h"
 #include "inspection.h"
 
@@ -32,11 +32,12 @@ static void write_calls()
 
 State::State()
     : pose(setting("SIM_CUDA_POSE", "thor")), devices(std::stoi(setting("SIM_CUDA_DEVICES", "1"))),
-      random(std::stoull(setting("SIM_CUDA_SEED", "1"))), failing(setting("SIM_CUDA_FAIL", ":0")),
+      random(std::stoull(setting("SIM_CUDA_SEED", "1"))),
+      failing_function(setting("SIM_CUDA_FAIL", ":0")),
       operations_left(std::stol(setting("SIM_CUDA_STUCK", "-1")))
 {
-    calls_until_failure = std::stol(failing.substr(failing.find(':') + 1));
-    failing.resize(failing.find(':'));
+    calls_until_failure = std::stol(failing_function.substr(failing_function.find(':') + 1));
+    failing_function.resize(failing_function.find(':'));
     for (int device = 0; device < devices; device++) {
         default_streams[device].device = device;
         streams.push_back(&default_streams[device]);
@@ -47,11 +48,11 @@ State::State()
 
 State &state()
 {
-    static auto *const only = new State;
-    return *only;
+    static auto *const instance = new State;
+    return *instance;
 }
 
-/* The driver's stack of contexts. Its bottom is null until the thread has a context of its own. */
+/* The driver's context stack. The bottom entry is null until the thread has its own context. */
 static thread_local CUcontext context_stack[8];
 static thread_local size_t top;
 
@@ -104,19 +105,21 @@ void violation(const char *what)
     abort();
 }
 
-/* Running out of memory, or of the right to share it, leaves the context usable. */
-cudaError_t admit(const char *function)
+/* An injected allocation or IPC error leaves the context usable. Any other error is sticky. */
+cudaError_t begin_call(const char *function)
 {
     State &all = state();
     all.calls[function]++;
     if (all.pose == "none")
         return cudaErrorInsufficientDriver;
-    if ((all.failing != function && all.failing != "any") || --all.calls_until_failure != 0)
-        return all.sticky;
+    if ((all.failing_function != function && all.failing_function != "any") ||
+        --all.calls_until_failure != 0)
+        return all.sticky_error;
     fprintf(stderr, "simulator: failing %s\n", function);
     if (strstr(function, "Malloc") || strstr(function, "HostRegister"))
         return cudaErrorMemoryAllocation;
-    return strstr(function, "Ipc") ? cudaErrorNotSupported : all.sticky = cudaErrorLaunchFailure;
+    return strstr(function, "Ipc") ? cudaErrorNotSupported
+                                   : all.sticky_error = cudaErrorLaunchFailure;
 }
 
 } // namespace sim
@@ -230,7 +233,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     return cudaSuccess;
 }
 
-/* This loads the kernel, which waits for the whole device the first time. */
+/* The first call for a kernel loads the kernel, which waits until the whole device is idle. */
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
 {
     ENTER;

@@ -1,5 +1,5 @@
-/* The threads of a block that cooperate, as fibres. Each runs on until it has to wait, and one warp
- * until all of it does, so whatever lacks a barrier sees old data. */
+/* Runs the threads of a block as fibres. Each thread runs until it must wait, and each warp until
+ * it reaches a block-wide barrier. So a kernel that lacks a barrier reads stale data. */
 #include "cuda_state.h"
 
 #include <algorithm>
@@ -35,13 +35,12 @@ struct Block {
 void wait_for(Waits what)
 {
     if (!block.is_running)
-        violation(
-            "a thread waits for others, in a kernel that tests/sim/kernels.h gives no fibres");
+        violation("a kernel uses a barrier, but tests/sim/kernels.h does not run it on fibres");
     block.fibres[thread_index.x].waits = what;
     swapcontext(&block.fibres[thread_index.x].context, &block.scheduler);
 }
 
-void live()
+void fibre_main()
 {
     for (;;) {
         (*block.thread)();
@@ -55,7 +54,7 @@ Waits run_warp(unsigned first)
         for (thread_index.x = first; thread_index.x < first + WARP; thread_index.x++) {
             swapcontext(&block.scheduler, &block.fibres[thread_index.x].context);
             if (block.fibres[thread_index.x].waits != block.fibres[first].waits)
-                violation("the threads of a warp do not come to the same barrier");
+                violation("the threads of a warp do not reach the same barrier");
         }
         if (block.fibres[first].waits != Waits::warp)
             return block.fibres[first].waits;
@@ -69,7 +68,7 @@ void make_fibres()
     for (Fibre &fibre : block.fibres) {
         getcontext(&fibre.context);
         fibre.context.uc_stack = {fibre.stack.data(), 0, STACK_BYTES};
-        makecontext(&fibre.context, live, 0);
+        makecontext(&fibre.context, fibre_main, 0);
     }
 }
 
@@ -88,7 +87,7 @@ void run_cooperating(const std::function<void()> &thread)
         waits = run_warp(start);
         for (unsigned turn = WARP; turn < block_size.x; turn += WARP)
             if (run_warp((start + turn) % block_size.x) != waits)
-                violation("the warps of a block do not come to the same barrier");
+                violation("the warps of a block do not reach the same barrier");
     }
     block.is_running = false;
 }

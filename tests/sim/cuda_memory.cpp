@@ -1,5 +1,4 @@
-/* Simulated memory and copies. Device memory is a file in memory, so that processes can share it.
- */
+/* Simulated memory and copies. Device memory is a memfd, so that processes can share it. */
 #include "cuda_state.h"
 
 #include <algorithm>
@@ -39,7 +38,7 @@ char *reach(const void *address, size_t bytes)
     return region_at(address) || state().pose == "thor" ? translate(address, bytes) : nullptr;
 }
 
-/* The page after each mapping faults. */
+/* Adds a guard page, so that an access past the end faults. */
 static size_t with_guard(size_t bytes)
 {
     return bytes + sysconf(_SC_PAGESIZE);
@@ -95,7 +94,8 @@ static cudaError_t release(std::unique_lock<std::recursive_mutex> &guard, void *
     return cudaSuccess;
 }
 
-/* Pageable memory is read before the call returns, and waited for when it is written. */
+/* As in CUDA, a pageable source is read before the call returns, and a copy to pageable memory is
+ * synchronous. */
 static cudaError_t copy(std::unique_lock<std::recursive_mutex> &guard, void *to, const void *from,
                         size_t bytes, cudaStream_t stream)
 {
@@ -132,7 +132,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     return sim::allocate(devPtr, size, Region::DEVICE);
 }
 
-/* Pinning memory may wait for the whole device, and here it always does. */
+/* Pinning memory may wait until the whole device is idle. The simulator always waits. */
 cudaError_t cudaMallocHost(void **ptr, size_t size)
 {
     ENTER;
@@ -198,7 +198,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     return sim::copy(guard, dst, src, count, stream);
 }
 
-/* Only a copy into host memory is sure to be complete on return. */
+/* Only a copy to host memory is guaranteed to be complete when the call returns. */
 cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, cudaMemcpyKind /* kind */)
 {
     ENTER;

@@ -1,4 +1,4 @@
-/* What the parts of the simulated runtime share. */
+/* The state that the files of the simulated CUDA runtime share. */
 #pragma once
 
 #include "simulator.h"
@@ -18,7 +18,8 @@ struct CUstream_st {
 namespace sim
 {
 
-/* Device memory faults at `address`, the key under which it is kept; its bytes are at `backing`. */
+/* An allocation, stored under the address that the application sees. For device memory that address
+ * faults on the host, and the bytes are really at `backing`. */
 struct Region {
     enum { DEVICE, IMPORTED, PINNED, REGISTERED } kind;
     size_t bytes;
@@ -34,12 +35,12 @@ struct State {
     std::string pose;
     int devices;
     std::mt19937_64 random;
-    std::string failing;
+    std::string failing_function;
     long calls_until_failure = 0;
     long operations_left;
-    cudaError_t sticky = cudaSuccess;
+    cudaError_t sticky_error = cudaSuccess;
     std::map<std::string, size_t, std::less<>> calls;
-    std::set<int> contexts; /* the devices that have one */
+    std::set<int> contexts; /* the devices that have a context */
     std::set<const void *> loaded_kernels;
     std::map<int, CUstream_st> default_streams;
     std::vector<CUstream_st *> streams;
@@ -50,21 +51,22 @@ struct State {
 State &state();
 int current_device();
 
-/* Whether the call goes ahead. */
-cudaError_t admit(const char *function);
+/* Counts a call, and returns the error with which it must fail, or cudaSuccess. */
+cudaError_t begin_call(const char *function);
 
-#define ENTER_WITHOUT_CONTEXT                             \
-    std::unique_lock guard(sim::state().lock);            \
-    if (const cudaError_t refused = sim::admit(__func__)) \
+/* Every function of the runtime starts with one of these two macros. */
+#define ENTER_WITHOUT_CONTEXT                                  \
+    std::unique_lock guard(sim::state().lock);                 \
+    if (const cudaError_t refused = sim::begin_call(__func__)) \
     return refused
 
 #define ENTER              \
     ENTER_WITHOUT_CONTEXT; \
     sim::use_context()
 
-/* Null for a stream that does not exist. */
+/* Maps null to the default stream. Returns null for a stream that does not exist. */
 CUstream_st *resolve(cudaStream_t stream);
-/* Runs one stream, or with null all of them, until it is empty. */
+/* Runs until `stream` is empty, or until all streams are empty if `stream` is null. */
 cudaError_t drain(std::unique_lock<std::recursive_mutex> &guard, CUstream_st *stream);
 const std::pair<const char *const, Region> *region_at(const void *address);
 

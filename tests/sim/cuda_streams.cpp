@@ -1,5 +1,6 @@
-/* Streams run late: only while the host asks after them, one operation at a time, in a seeded
- * order. Whatever does not wait for its event therefore sees old data. */
+/* Simulated streams, events and kernel launches. Streams advance only while the host queries or
+ * waits for them, one operation at a time, in a seeded random order. So code that does not wait for
+ * its event reads stale data. */
 #include "cuda_state.h"
 
 #include <algorithm>
@@ -38,14 +39,14 @@ cudaError_t enqueue(cudaStream_t stream, Operation operation)
     return cudaSuccess;
 }
 
-/* False if no stream moved. */
-static bool give_a_turn()
+/* Returns false if no operation finished. */
+static bool advance_one_stream()
 {
     std::vector<CUstream_st *> busy;
     for (CUstream_st *stream : state().streams)
         if (!stream->queue.empty())
             busy.push_back(stream);
-    if (busy.empty() || state().sticky || state().operations_left == 0)
+    if (busy.empty() || state().sticky_error || state().operations_left == 0)
         return false;
     auto &queue = busy[state().random() % busy.size()]->queue;
     const bool finished = queue.front()();
@@ -59,9 +60,9 @@ static bool give_a_turn()
 static cudaError_t query(const std::function<bool()> &is_complete)
 {
     for (unsigned turns = state().random() % 4; turns > 0; turns--)
-        give_a_turn();
-    if (state().sticky)
-        return state().sticky;
+        advance_one_stream();
+    if (state().sticky_error)
+        return state().sticky_error;
     return is_complete() ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -70,15 +71,15 @@ cudaError_t drain(std::unique_lock<std::recursive_mutex> &guard, CUstream_st *st
     const auto holds_up = [&](CUstream_st *other) {
         return (!stream || other == stream) && !other->queue.empty();
     };
-    while (!state().sticky &&
+    while (!state().sticky_error &&
            std::any_of(state().streams.begin(), state().streams.end(), holds_up)) {
-        if (!give_a_turn()) {
+        if (!advance_one_stream()) {
             guard.unlock();
             usleep(100);
             guard.lock();
         }
     }
-    return state().sticky;
+    return state().sticky_error;
 }
 
 static bool is_mapped(const char *address)
@@ -88,8 +89,9 @@ static bool is_mapped(const char *address)
     return reinterpret_cast<uintptr_t>(address) >> 32 != 0 && msync(start, 1, MS_ASYNC) == 0;
 }
 
-/* Every word that is a device address is pointed at the bytes behind it. The words that a
- * structure starts with are its buffers, and those the GPU must be able to reach. */
+/* Replaces each device address among a kernel's arguments with the address of its backing memory.
+ * The pointers at the start of the struct are taken to be the kernel's buffers. Returns false if
+ * the GPU cannot access one of those buffers. */
 static bool translate(std::vector<char> &arguments)
 {
     bool leading = true;
@@ -121,7 +123,7 @@ cudaError_t launch(std::function<void(const void *)> thread, dim3 grid, dim3 blo
 {
     auto run = [=, thread = std::move(thread), arguments = std::move(arguments)]() mutable {
         if (!translate(arguments)) {
-            state().sticky = cudaErrorIllegalAddress;
+            state().sticky_error = cudaErrorIllegalAddress;
             return true;
         }
         grid_size = grid;
@@ -191,7 +193,7 @@ cudaError_t cudaDeviceSynchronize()
     return sim::drain(guard, nullptr);
 }
 
-/* The function runs on a thread of its own, so one that blocks holds up its stream alone. */
+/* The function runs on its own thread, so that it blocks only its own stream. */
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
 {
     ENTER;

@@ -1,5 +1,5 @@
-/* Makes the program wrong by one bit, to show that its check notices. The linker puts these between
- * the program and the library, so the product has no such switch.
+/* Flips one bit of a result, to test that the program's check notices. The linker's --wrap adds
+ * these functions to the test build, so the real program has no such switch.
  *
  *   FLIP_AFTER=R   on rank R, in the finished result
  *   FLIP_DURING=R  on rank R, in a sum that the all-gather then gives to every rank */

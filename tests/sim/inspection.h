@@ -1,4 +1,4 @@
-/* What a test in C or C++ can ask of the simulated CUDA runtime. */
+/* Lets a C or C++ test inspect the simulated CUDA runtime. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,9 +8,9 @@
 extern "C" {
 #endif
 
-/* Streams, events and allocations. */
+/* Counts the streams, events and allocations that have not been destroyed. */
 size_t sim_cuda_live_objects(void);
-/* How often this process has called a function of the runtime, or with NULL any of them. */
+/* Counts this process's calls of a runtime function, or of all functions if `function` is NULL. */
 size_t sim_cuda_calls(const char *function);
 bool sim_cuda_has_context(int device);
 

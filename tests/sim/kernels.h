@@ -1,4 +1,5 @@
-/* Comes before each file of cuda/, so that a host compiler takes it and its kernels run. */
+/* Included before each source file of cuda/, so that a host compiler can build its kernels and the
+ * simulator can run them. */
 #pragma once
 
 #include "simulator.h"
@@ -20,7 +21,7 @@ inline void atomicOr(unsigned *bits, unsigned value)
     *bits |= value;
 }
 
-/* One block runs at a time, so all can have the same shared memory. */
+/* Only one block runs at a time, so a static variable can serve as shared memory. */
 #undef __shared__
 #define __shared__ static
 #define __syncthreads sim::await_block
@@ -42,7 +43,8 @@ inline unsigned sim_ballot(unsigned mask, bool vote)
     return bits;
 }
 
-/* Fibres are slow, so only kernels whose arguments have packed tiles get them. */
+/* Fibres are slow, so only the codec's kernels get them. Those are recognised by the member
+ * `lengths` in their arguments. */
 template <typename Arguments>
 constexpr auto sim_cooperates(int) -> decltype(static_cast<void>(&Arguments::lengths), true)
 {
@@ -58,7 +60,8 @@ template <typename Arguments>
 cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, void **parameters,
                              size_t /* shared_bytes */, cudaStream_t stream)
 {
-    /* The runtime finds pointers by their values, and stale padding can look like one. */
+    /* The simulator recognises pointers by their values, and uninitialised padding can look like a
+     * pointer. */
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(static_cast<Arguments *>(parameters[0]));
 #endif

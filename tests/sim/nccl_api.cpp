@@ -1,4 +1,4 @@
-/* The simulated NCCL's entry points, and the rules for calling them. */
+/* The simulated NCCL's comm_guard points, and the rules for calling them. */
 #include "nccl_state.h"
 
 #include <cstring>
@@ -19,8 +19,8 @@ struct Process {
 
 Process &process()
 {
-    static auto *const only = new Process;
-    return *only;
+    static auto *const instance = new Process;
+    return *instance;
 }
 
 void log(const std::string &line)
@@ -34,10 +34,11 @@ bool fails_at(const char *stage)
     return nccl_setting("SIM_NCCL_FAIL") == stage;
 }
 
-class Entry
+/* Checks that a communicator still exists, and that only one thread at a time uses it. */
+class CommGuard
 {
   public:
-    explicit Entry(ncclComm *entered) : comm(entered)
+    explicit CommGuard(ncclComm *entered) : comm(entered)
     {
         const std::lock_guard guard(process().lock);
         if (!process().comms.count(comm))
@@ -45,8 +46,8 @@ class Entry
         if (comm->entered.exchange(true))
             sim::violation("two threads are inside one NCCL communicator");
     }
-    Entry(const Entry &) = delete;
-    ~Entry()
+    CommGuard(const CommGuard &) = delete;
+    ~CommGuard()
     {
         comm->entered = false;
     }
@@ -60,7 +61,8 @@ ncclResult_t state_of(const ncclComm *comm)
     return comm->state != ncclSuccess ? comm->state : comm->proxy_error;
 }
 
-/* The helper thread of a non-blocking call. Until it is done, the work is not on the stream. */
+/* The thread behind a non-blocking call. The work is on the stream only once this thread is
+ * done. */
 void launch(ncclComm *comm, const std::shared_ptr<Collective> &collective)
 {
     {
@@ -92,7 +94,7 @@ void launch(ncclComm *comm, const std::shared_ptr<Collective> &collective)
 ncclResult_t issue(ncclComm *comm, const void *input, void *output, size_t count,
                    ncclDataType_t dtype, ncclRedOp_t op, int root, cudaStream_t stream)
 {
-    const Entry entry(comm);
+    const CommGuard comm_guard(comm);
     sim::use_context();
     if (state_of(comm) == ncclInProgress)
         sim::violation("a collective is issued while the communicator is in progress");
@@ -111,11 +113,11 @@ ncclResult_t issue(ncclComm *comm, const void *input, void *output, size_t count
     return ncclInProgress;
 }
 
-void reclaim(ncclComm *comm)
+void free_comm(ncclComm *comm)
 {
     sim::use_context();
     {
-        const Entry entry(comm);
+        const CommGuard comm_guard(comm);
         std::unique_lock guard(comm->lock);
         comm->aborted = true;
         guard.unlock();
@@ -126,7 +128,7 @@ void reclaim(ncclComm *comm)
         for (const auto &collective : comm->launched)
             collective->finished = true;
         nccl_close_sockets(comm);
-        cudaDeviceSynchronize(); /* NCCL frees pinned memory here, which waits in the same way. */
+        cudaDeviceSynchronize(); /* Imitates NCCL's cudaFreeHost, which waits for the GPU. */
         const std::lock_guard all(process().lock);
         process().comms.erase(comm);
     }
@@ -228,7 +230,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
-    const Entry entry(comm);
+    const CommGuard comm_guard(comm);
     if (comm->finalizing && !has_work(comm) && !(comm->world > 1 && fails_at("finalize")))
         comm->state = ncclSuccess;
     *asyncError = state_of(comm);
@@ -250,7 +252,7 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
-    const Entry entry(comm);
+    const CommGuard comm_guard(comm);
     if (state_of(comm) != ncclSuccess || comm->finalizing)
         return ncclInvalidArgument;
     comm->finalizing = true;
@@ -262,7 +264,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
     if (state_of(comm) != ncclSuccess || !comm->finalizing)
         sim::violation("ncclCommDestroy may block, or free nothing, unless finalize has succeeded");
     log("ncclCommDestroy " + std::to_string(comm->world));
-    reclaim(comm);
+    free_comm(comm);
     return ncclSuccess;
 }
 
@@ -273,7 +275,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
         pause();
     const auto end = std::chrono::steady_clock::now() +
                      std::chrono::milliseconds(nccl_number("SIM_NCCL_ABORT_MS", 500));
-    reclaim(comm);
+    free_comm(comm);
     std::this_thread::sleep_until(end);
     return ncclSuccess;
 }

@@ -1,4 +1,5 @@
-/* The simulated NCCL's collectives, on a ring in an order unlike ours. */
+/* The simulated NCCL's collectives. Its ring adds in a different order from thorring's, as the real
+ * NCCL's does. */
 #include "nccl_state.h"
 
 #include <algorithm>
@@ -24,7 +25,7 @@ template <typename Value> Value combine(ncclRedOp_t op, Value a, Value b)
                                      : float(a) + float(b));
 }
 
-/* One piece for each rank goes round at a time, as NCCL's loops do. */
+/* As in NCCL, the buffer is reduced in rounds, each with one piece for each rank. */
 template <typename Value> bool all_reduce(ncclComm *comm, const Collective &job)
 {
     const size_t world = comm->world;

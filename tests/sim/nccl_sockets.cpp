@@ -33,7 +33,8 @@ bool is_listed(const std::string &list, const std::string &name)
     return false;
 }
 
-/* In the system's order, whatever the order of the list. */
+/* Returns the interfaces that NCCL_SOCKET_IFNAME lists, in the system's order and not the
+ * list's. */
 std::vector<sockaddr_in> listed_interfaces()
 {
     std::vector<sockaddr_in> found;
@@ -74,7 +75,7 @@ int listen_at(sockaddr_in *address)
     return fd;
 }
 
-int dial(const sockaddr_in &address)
+int connect_to(const sockaddr_in &address)
 {
     const int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
     const int fd = uses_plugin() ? static_cast<int>(syscall(SYS_socket, AF_INET, type, 0))
@@ -85,8 +86,8 @@ int dial(const sockaddr_in &address)
     return fd;
 }
 
-/* -1 after an abort. */
-int await_caller(const ncclComm *comm, int listener)
+/* Returns -1 after an abort. */
+int accept_unless_aborted(const ncclComm *comm, int listener)
 {
     pollfd waiting = {listener, POLLIN, 0};
     while (poll(&waiting, 1, 5) <= 0)
@@ -160,8 +161,9 @@ void advance(ncclComm *comm, Chunk &chunk)
     chunk.done += std::max<ssize_t>(moved, 0);
 }
 
-/* Once its header has passed, a chunk belongs to a socket thread, which looks at no flag. An abort
- * closes the other sockets meanwhile. */
+/* Moves all chunks, and returns false after an error or an abort. With socket threads, a chunk
+ * whose header has been transferred ignores an abort, as in NCCL. The abort closes the other
+ * sockets meanwhile. */
 bool transfer(ncclComm *comm, std::vector<Chunk> &chunks, bool has_socket_threads)
 {
     for (std::vector<pollfd> fds(chunks.size());;) {
@@ -169,12 +171,13 @@ bool transfer(ncclComm *comm, std::vector<Chunk> &chunks, bool has_socket_thread
         bool any_under_way = false;
         for (size_t i = 0; i < chunks.size(); i++) {
             Chunk &chunk = chunks[i];
-            const bool goes_on =
+            const bool is_active =
                 chunk.done < chunk.bytes.size() && !chunk.failed &&
                 (!stops || (has_socket_threads && chunk.done >= Chunk::HEADER_BYTES));
-            fds[i] = {goes_on ? chunk.fd : -1, static_cast<short>(chunk.sends ? POLLOUT : POLLIN)};
-            any_under_way |= goes_on;
-            if (comm->aborted && has_socket_threads && !goes_on && chunk.fd >= 0)
+            fds[i] = {is_active ? chunk.fd : -1,
+                      static_cast<short>(chunk.sends ? POLLOUT : POLLIN)};
+            any_under_way |= is_active;
+            if (comm->aborted && has_socket_threads && !is_active && chunk.fd >= 0)
                 close(std::exchange(chunk.fd, -1));
         }
         if (!any_under_way)
@@ -186,7 +189,7 @@ bool transfer(ncclComm *comm, std::vector<Chunk> &chunks, bool has_socket_thread
     }
 }
 
-bool transfer_plainly(ncclComm *comm, int fd, bool sends, void *data, size_t bytes)
+bool transfer_raw(ncclComm *comm, int fd, bool sends, void *data, size_t bytes)
 {
     std::vector<Chunk> one = {Chunk(fd, sends, 0)};
     one[0].bytes.assign(static_cast<char *>(data), static_cast<char *>(data) + bytes);
@@ -218,12 +221,12 @@ void open_channels(ncclComm *comm, std::vector<sockaddr_in> interfaces, Peer &se
     }
 }
 
-ncclResult_t meet(ncclComm *comm, Peer &self, int ras_listener)
+ncclResult_t exchange_addresses(ncclComm *comm, Peer &self, int ras_listener)
 {
     std::vector<Peer> peers(comm->world);
-    const int root = dial(comm->root);
-    const bool met = transfer_plainly(comm, root, true, &self, sizeof self) &&
-                     transfer_plainly(comm, root, false, peers.data(), peers.size() * sizeof self);
+    const int root = connect_to(comm->root);
+    const bool met = transfer_raw(comm, root, true, &self, sizeof self) &&
+                     transfer_raw(comm, root, false, peers.data(), peers.size() * sizeof self);
     close(root);
     if (!met)
         return ncclRemoteError;
@@ -238,8 +241,8 @@ ncclResult_t meet(ncclComm *comm, Peer &self, int ras_listener)
     const Peer &right = peers[(comm->rank + 1) % comm->world];
     for (size_t i = 0; i < comm->channels.size(); i++)
         comm->channels[i].right_address = right.listeners[i];
-    comm->ras_out = dial(right.ras);
-    comm->ras_in = await_caller(comm, ras_listener);
+    comm->ras_out = connect_to(right.ras);
+    comm->ras_in = accept_unless_aborted(comm, ras_listener);
     return comm->ras_in < 0 ? ncclRemoteError : ncclSuccess;
 }
 
@@ -265,7 +268,7 @@ void nccl_bootstrap(ncclComm *comm)
     Peer self = {comm->rank, comm->world, comm->device, 0, host_hash(), interfaces[0]};
     open_channels(comm, interfaces, self);
     const int ras_listener = listen_at(&self.ras);
-    comm->state = meet(comm, self, ras_listener);
+    comm->state = exchange_addresses(comm, self, ras_listener);
     close(ras_listener);
 
     for (std::unique_lock guard(comm->lock); !comm->aborted;) {
@@ -284,16 +287,15 @@ bool nccl_connect_channels(ncclComm *comm)
 {
     char greeting[12] = "";
     for (Channel &channel : comm->channels) {
-        channel.right = dial(channel.right_address);
-        if (!transfer_plainly(comm, channel.right, true, greeting, sizeof greeting))
+        channel.right = connect_to(channel.right_address);
+        if (!transfer_raw(comm, channel.right, true, greeting, sizeof greeting))
             return false;
     }
     while (nccl_setting("SIM_NCCL_FAIL") == "connect" && !comm->aborted)
         usleep(5000);
     for (Channel &channel : comm->channels) {
-        channel.left = await_caller(comm, channel.listener);
-        if (channel.left < 0 ||
-            !transfer_plainly(comm, channel.left, false, greeting, sizeof greeting))
+        channel.left = accept_unless_aborted(comm, channel.listener);
+        if (channel.left < 0 || !transfer_raw(comm, channel.left, false, greeting, sizeof greeting))
             return false;
     }
     return true;

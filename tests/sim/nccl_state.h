@@ -1,9 +1,8 @@
-/* A simulated NCCL behind NCCL's own header. It moves real data over sockets, and copies the habits
- * of NCCL 2.28's host code:
+/* A simulated NCCL behind NCCL's own header. It moves real data over sockets, and copies the
+ * behaviour of NCCL 2.28's host code:
  *
  * - It has no timeouts, and compares no arguments between ranks.
- * - A network error leaves its kernel spinning, and the stream reports an aborted call as a
- * success.
+ * - A network error leaves its kernel spinning, and the stream reports success after an abort.
  * - Each call is launched from a new thread, and the first one opens the data sockets.
  * - It listens on the interfaces that are listed, and its senders follow the routing table. On a
  *   Thor it uses only the first of them, unless a topology file describes a fast GPU link.
@@ -12,8 +11,10 @@
  * - An abort or a destroy waits for all other work on the GPU.
  * - It looks up the name of a peer that closes a socket.
  *
- *   SIM_NCCL_FAIL      init fails as on a Jetson whose NVML is too old; connect, finalize and abort
- *                      never finish; call never returns from init; kernel stops after set-up
+ *   SIM_NCCL_FAIL      init: initialisation fails, as on a Jetson whose NVML is too old
+ *                      call: ncclCommInitRankConfig never returns
+ *                      connect, finalize or abort: that stage never finishes
+ *                      kernel: every collective hangs, except on i32, which the set-up uses
  *   SIM_NCCL_VERSION   what ncclGetVersion gives; from 23000 it uses all interfaces on a Thor too
  *   SIM_NCCL_ABORT_MS  how long an abort takes when nothing holds it up
  *   SIM_NCCL_PLUGIN    if set, its sockets are opened as by a network plugin, outside the library
@@ -41,7 +42,7 @@ struct Collective {
     ncclRedOp_t op;
     int root; /* -1 for an all-reduce */
     cudaStream_t stream;
-    std::atomic<bool> started{false}; /* its stream has come to it */
+    std::atomic<bool> started{false}; /* the stream has reached this collective */
     std::atomic<bool> finished{false};
 };
 
@@ -67,7 +68,7 @@ struct ncclComm {
     std::atomic<ncclResult_t> proxy_error{ncclSuccess};
     bool finalizing = false;
 
-    std::thread bootstrap; /* goes on as RAS */
+    std::thread bootstrap; /* afterwards imitates NCCL's RAS thread */
     std::thread launcher;
     std::thread proxy;
     std::mutex lock; /* guards `launched` */
@@ -75,20 +76,22 @@ struct ncclComm {
     std::deque<std::shared_ptr<Collective>> launched;
 };
 
-/* NCCL reads each variable once a process. */
+/* Returns an environment variable. As in NCCL, each is read only once in a process. */
 std::string nccl_setting(const char *name);
 int nccl_number(const char *name, int otherwise);
 void nccl_warn(const std::string &text);
 
 /* In nccl_sockets.cpp. */
 bool nccl_open_root(sockaddr_in *address);
-/* Meets the other ranks, and then keeps up RAS's chatter until the communicator ends. */
+/* Exchanges addresses with the other ranks. Then sends background traffic, like NCCL's RAS
+ * (reliability) thread, until the communicator ends. */
 void nccl_bootstrap(ncclComm *comm);
 bool nccl_connect_channels(ncclComm *comm);
-/* Sends to the right and receives from the left, over all channels. False on an error or an abort.
- */
+/* Sends to the next rank and receives from the previous rank, over all channels. Returns false
+ * after an error or an abort. */
 bool nccl_exchange(ncclComm *comm, const void *out, size_t out_bytes, void *in, size_t in_bytes);
 void nccl_close_sockets(ncclComm *comm);
 
-/* In nccl_ring.cpp. Connects when asked to, and runs collectives until the communicator ends. */
+/* In nccl_ring.cpp. The proxy thread connects on the first call, and then runs collectives until
+ * the communicator ends. */
 void nccl_proxy(ncclComm *comm);

@@ -1,4 +1,4 @@
-"""What is saved, and what becomes of it."""
+"""The checkpoints of `thorring train`: their format, resuming, damage and full disks."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Hosts with a home of their own, and without this checkout's program."""
+"""`thorring deploy`, to hosts that have their own home folders and cannot see this checkout."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Real gradients, in and out."""
+"""Reading and writing gradients as safetensors files, with --input and --output."""
 
 import json
 import subprocess

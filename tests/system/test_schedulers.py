@@ -1,4 +1,4 @@
-"""One job, whoever starts its ranks."""
+"""Ranks that mpirun, torchrun, srun or Kubernetes starts form one job."""
 
 import json
 import os

@@ -22,7 +22,8 @@ const char *place_name(const struct place *place)
     return *place->login ? place_host(place) : "this machine";
 }
 
-/* A login becomes an argument of ssh, which may pass it on to a shell. */
+/* A login becomes an argument of ssh, which may pass it to a shell. So it must not look like an
+ * option, or hold any character that is special to a shell. */
 static thorring_status set_login(struct place *place, const char *word, struct error *error)
 {
     static const char allowed[] =
@@ -40,13 +41,15 @@ static thorring_status add_ranks(struct hosts *hosts, const struct place *place,
 {
     for (; slots > 0 && (wanted == 0 || hosts->count < wanted); slots--) {
         if (hosts->count == THORRING_MAX_RANKS)
-            return INVALID("that is more than the limit of %d ranks", THORRING_MAX_RANKS);
+            return INVALID("the slots add up to more than the limit of %d ranks",
+                           THORRING_MAX_RANKS);
         hosts->places[hosts->count++] = *place;
     }
     return THORRING_OK;
 }
 
-/* MPI allows blanks around an '='. */
+/* Cuts the next KEY or KEY=VALUE off `*rest`, and returns the key, or NULL at the end of the line.
+ * As in Open MPI's hostfiles, there may be blanks around the '='. */
 static char *next_field(char **rest, char **value)
 {
     char *key = *rest + strspn(*rest, BLANKS);
@@ -73,7 +76,7 @@ static thorring_status parse_line(char *line, unsigned wanted, struct hosts *hos
     if (!login)
         return THORRING_OK;
     if (value)
-        return INVALID("a line starts with the host's name");
+        return INVALID("a line must start with the host's name");
     struct place place = {"", ""};
     uint64_t slots = 1;
     bool is_spare = false;

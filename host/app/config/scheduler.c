@@ -6,7 +6,12 @@
 #include <string.h>
 #include <xxhash.h>
 
-/* Launchers nest, so the innermost comes first, and all values come from one of them. */
+/* Default rendezvous ports. They are below Linux's ephemeral ports, which start at 32768, and below
+ * PyTorch's default of 29500. */
+enum { FIRST_DEFAULT_PORT = 20000, DEFAULT_PORT_COUNT = 9000 };
+
+/* The names of each scheduler's variables. One launcher can run inside another, such as torchrun
+ * under srun, so the innermost is listed first. All values come from the first one found. */
 static const struct scheduler {
     const char *name;
     const char *rank;
@@ -15,7 +20,7 @@ static const struct scheduler {
     const char *local_world;
     const char *host_count;
     const char *first_host;
-    const char *job[2]; /* what tells two jobs on one host apart */
+    const char *job[2]; /* these distinguish two jobs on one host */
     const char *advice;
 } SCHEDULERS[] = {
     {"THORRING_RANK", "THORRING_RANK", "THORRING_WORLD"},
@@ -25,7 +30,8 @@ static const struct scheduler {
      "OMPI_COMM_WORLD_LOCAL_SIZE", .job = {"PMIX_NAMESPACE"},
      .advice = "; mpirun passes a variable on with -x NAME"},
     {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-    /* sbatch sets SLURM_PROCID for its script too, but none of a step's variables. */
+    /* sbatch also sets SLURM_PROCID, for a batch script that is not a rank. Only srun sets the
+     * SLURM_STEP_ variables. */
     {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
      .host_count = "SLURM_STEP_NUM_NODES", .first_host = "SLURM_STEP_NODELIST",
      .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
@@ -38,36 +44,39 @@ static const char *variable(const char *name)
     return value ? value : "";
 }
 
-static bool is_ours(const struct scheduler *scheduler)
+static bool uses_thorring_world(const struct scheduler *scheduler)
 {
     return strcmp(scheduler->world, "THORRING_WORLD") == 0;
 }
 
 static bool is_present(const struct scheduler *scheduler)
 {
-    /* srun may set MPICH's rank and size, and its own variables say more. */
+    /* srun can set PMI_RANK and PMI_SIZE too. Prefer its own variables, which also name the
+     * hosts. */
     if (strcmp(scheduler->name, "mpiexec") == 0 && !*variable(scheduler->local_rank) &&
         *variable("SLURM_STEP_NUM_TASKS"))
         return false;
-    return *variable(scheduler->rank) && (*variable(scheduler->world) || is_ours(scheduler));
+    return *variable(scheduler->rank) &&
+           (*variable(scheduler->world) || uses_thorring_world(scheduler));
 }
 
 /* Leaves `*number` alone if the variable is not set. */
-static thorring_status read_number(const char *name, int least, int most, int *number,
+static thorring_status read_number(const char *name, int minimum, int maximum, int *number,
                                    struct error *error)
 {
     uint64_t value;
     if (!*variable(name))
         return THORRING_OK;
-    if (!parse_count(variable(name), &value) || value < (uint64_t)least || value > (uint64_t)most)
+    if (!parse_count(variable(name), &value) || value < (uint64_t)minimum ||
+        value > (uint64_t)maximum)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "%s is '%.40s': the limit is a whole number from %d to %d", name,
-                    variable(name), least, most);
+                    variable(name), minimum, maximum);
     *number = (int)value;
     return THORRING_OK;
 }
 
-/* Of a list such as Slurm's "thor[03-05,9]-a,other", which gives "thor03-a". */
+/* Copies the first host of a Slurm host list: "thor[03-05,9]-a,other" gives "thor03-a". */
 static void copy_first_host(const char *list, char *host, size_t capacity)
 {
     while (*list && *list != ',') {
@@ -79,8 +88,8 @@ static void copy_first_host(const char *list, char *host, size_t capacity)
     }
 }
 
-/* MASTER_PORT is taken by PyTorch's own store. Ours is drawn from the job's identity, below the
- * ports that Linux hands out. */
+/* PyTorch's own store already listens on MASTER_PORT, so the port comes from a hash of the job's
+ * identity instead. */
 static void suggest_rendezvous(const struct scheduler *scheduler, struct placement *placement)
 {
     char *text = placement->rendezvous;
@@ -93,7 +102,8 @@ static void suggest_rendezvous(const struct scheduler *scheduler, struct placeme
     for (size_t i = 0; i < LENGTH(scheduler->job); i++)
         hash = XXH64(variable(scheduler->job[i]), strlen(variable(scheduler->job[i])), hash);
     if (*text)
-        text_append(text, sizeof placement->rendezvous, ":%u", 20000 + (unsigned)(hash % 9000));
+        text_append(text, sizeof placement->rendezvous, ":%u",
+                    FIRST_DEFAULT_PORT + (unsigned)(hash % DEFAULT_PORT_COUNT));
 }
 
 thorring_status scheduler_find(struct placement *placement, struct error *error)
@@ -104,7 +114,7 @@ thorring_status scheduler_find(struct placement *placement, struct error *error)
         if (++found == SCHEDULERS + LENGTH(SCHEDULERS))
             return THORRING_OK;
     placement->scheduler = found->name;
-    placement->merges_output = !is_ours(found);
+    placement->merges_output = !uses_thorring_world(found);
     placement->advice = found->advice ? found->advice : "";
     suggest_rendezvous(found, placement);
     TRY(read_number(found->world, 1, THORRING_MAX_RANKS, &placement->world, error));

@@ -8,7 +8,7 @@
 
 static bool progress_shown; /* guarded by the lock of stderr */
 
-static void defuse(char *text)
+static void replace_control_characters(char *text)
 {
     for (; *text; text++)
         if (((unsigned char)*text < ' ' && *text != '\n' && *text != '\t') || *text == '\x7f')
@@ -19,7 +19,7 @@ void console_put(FILE *stream, const char *text)
 {
     for (char safe[4096]; *text; text += strlen(safe)) {
         COPY_TEXT(safe, text);
-        defuse(safe);
+        replace_control_characters(safe);
         fputs(safe, stream);
     }
 }
@@ -31,7 +31,7 @@ void console_say(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    defuse(line);
+    replace_control_characters(line);
     flockfile(stderr);
     fprintf(stderr, "%s%s\n", progress_shown ? ERASE_LINE : "", line);
     progress_shown = false;

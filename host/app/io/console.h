@@ -1,10 +1,12 @@
-/* Messages and progress, on standard error. Safe from any thread. */
+/* Writes messages and progress to standard error. Any thread may call these functions. */
 #pragma once
 
 #include "base/base.h"
 
+/* Prints one line, with control characters replaced by '?'. */
 void console_say(const char *format, ...) PRINTF_LIKE(1);
-/* One line that the next message replaces. It shows on a terminal alone; "" clears it. */
+/* Shows a line that the next message overwrites, but only on a terminal. "" clears the line. */
 void console_progress(const char *text);
-/* Writes text that a user or a file supplied, with control characters made harmless. */
+/* Writes text from a user or a file, with control characters replaced by '?' so that the text
+ * cannot control the terminal. */
 void console_put(FILE *stream, const char *text);

@@ -1,10 +1,16 @@
-/* How the program ends. */
+/* The program's exit statuses. */
 #pragma once
 
 #include "app/io/console.h"
 #include "base/error.h"
 
-enum { EXIT_OK, EXIT_WRONG, EXIT_USAGE, EXIT_FAILED, EXIT_UNAVAILABLE };
+enum {
+    EXIT_OK,
+    EXIT_WRONG,      /* a wrong result or a failed check */
+    EXIT_USAGE,      /* bad usage or bad input */
+    EXIT_FAILED,     /* a rank or link failed, or the ranks disagree */
+    EXIT_UNAVAILABLE /* a GPU, NCCL, memory or a privilege is missing */
+};
 
 static inline int exit_status_of(thorring_status status)
 {
@@ -18,7 +24,7 @@ static inline int exit_status_of(thorring_status status)
     }
 }
 
-/* Says what went wrong, and gives the exit status. */
+/* Prints the error, and returns the exit status for it. */
 static inline int report_error(const struct error *error)
 {
     console_say("thorring: %s", error->message);

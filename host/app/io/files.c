@@ -77,21 +77,22 @@ static thorring_status cannot_write(const struct draft *draft, struct error *err
                 "cannot write %s: %m%s", draft->path, errno == ENOSPC ? " (the disk is full)" : "");
 }
 
-static thorring_status choose_temporary(struct draft *draft, struct error *error)
+static thorring_status choose_temporary_name(struct draft *draft, struct error *error)
 {
     char name[32];
     snprintf(name, sizeof name, ".thorring-%08x%08x", randombytes_random(), randombytes_random());
     return path_beside(draft->path, name, draft->temporary, error);
 }
 
-/* A file with no name vanishes however the process ends. NFS has none, and gets a hidden name. */
-static thorring_status create(struct draft *draft, struct error *error)
+/* Prefers O_TMPFILE, because a file with no name disappears even if the process is killed. Where
+ * that is not supported, as on NFS, the file gets a hidden name. The caller checks `draft->fd`. */
+static thorring_status create_temporary(struct draft *draft, struct error *error)
 {
     char folder[PATH_MAX];
     TRY(path_beside(draft->path, ".", folder, error));
     draft->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (draft->fd < 0 && errno == EOPNOTSUPP) {
-        TRY(choose_temporary(draft, error));
+        TRY(choose_temporary_name(draft, error));
         draft->fd = open(draft->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
     }
     return THORRING_OK;
@@ -104,7 +105,7 @@ thorring_status draft_open(struct draft *draft, const char *path, uint64_t bytes
     bool exists = stat(path, &old) == 0;
     bool usable = exists || errno == ENOENT;
     draft->streams = exists && !S_ISREG(old.st_mode);
-    /* Through a symbolic link, it is the file that is replaced. */
+    /* If the path is a symbolic link, replace its target and keep the link. */
     if (!exists || draft->streams || !realpath(path, draft->path))
         COPY_TEXT(draft->path, path);
     if (!usable)
@@ -112,7 +113,7 @@ thorring_status draft_open(struct draft *draft, const char *path, uint64_t bytes
     if (draft->streams)
         draft->fd = open(path, O_WRONLY | O_CLOEXEC);
     else
-        TRY(create(draft, error));
+        TRY(create_temporary(draft, error));
     if (draft->fd < 0)
         return cannot_write(draft, error);
     draft->open = true;
@@ -146,10 +147,11 @@ thorring_status draft_commit(struct draft *draft, struct error *error)
 {
     if (draft->streams)
         return THORRING_OK;
+    /* linkat() cannot replace a file, so link under a temporary name and then rename. */
     if (!*draft->temporary) {
         char unnamed[32];
         snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", draft->fd);
-        TRY(choose_temporary(draft, error));
+        TRY(choose_temporary_name(draft, error));
         if (linkat(AT_FDCWD, unnamed, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW) < 0)
             return cannot_write(draft, error);
     }

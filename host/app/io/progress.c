@@ -4,6 +4,8 @@
 
 #include <stdarg.h>
 
+#define REFRESH_INTERVAL_NS (250 * MS)
+
 static struct {
     pthread_mutex_t lock;
     pthread_t thread;
@@ -12,7 +14,7 @@ static struct {
     char heading[48];
     const char *phase;
     uint64_t total_bytes;
-    uint64_t done_bytes; /* or, when following, what had been sent at the start */
+    uint64_t done_bytes; /* with `followed`, the bytes that it had sent at the start */
     thorring_comm *followed;
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -25,11 +27,12 @@ static uint64_t sent_bytes(thorring_comm *comm)
     return bytes;
 }
 
-static void *tick(void *unused)
+static void *refresh_until_stopped(void *unused)
 {
     (void)unused;
     struct pollfd stop = {.fd = state.stop_wakeup, .events = POLLIN};
-    for (poll_for(&stop, 1, 250 * MS); !stop.revents; poll_for(&stop, 1, 250 * MS)) {
+    for (poll_for(&stop, 1, REFRESH_INTERVAL_NS); !stop.revents;
+         poll_for(&stop, 1, REFRESH_INTERVAL_NS)) {
         char text[96];
         pthread_mutex_lock(&state.lock);
         uint64_t done =
@@ -53,7 +56,7 @@ thorring_status progress_start(void (*show)(const char *text), struct error *err
     if (!show)
         return THORRING_OK;
     TRY(wakeup_open(&state.stop_wakeup, error));
-    return thread_start(&state.thread, "progress", tick, NULL, error);
+    return thread_start(&state.thread, "progress", refresh_until_stopped, NULL, error);
 }
 
 void progress_stop(void)

@@ -5,11 +5,15 @@
 #include <string.h>
 #include <strings.h>
 
+/* Any number with this many digits fits in 64 bits. */
+enum { MAX_DIGITS = 19 };
+
 struct unit {
     const char *name;
     uint64_t factor;
 };
 
+/* format_bytes() relies on this order: pairs of a decimal and a binary unit, largest first. */
 static const struct unit BYTE_UNITS[] = {{"TB", 1000000000000},
                                          {"TiB", MIB *MIB},
                                          {"GB", 1000000000},
@@ -26,14 +30,15 @@ static const struct unit BYTE_UNITS[] = {{"TB", 1000000000000},
                                          {"", 1},
                                          {NULL, 0}};
 
-/* Decimal arithmetic, so that 3.3GB is exactly 3300000000. A fraction of the result is dropped. */
-static bool parse(const char *text, const struct unit *units, bool fractions, uint64_t *value)
+/* Parses a number and one of `units`. It uses integer arithmetic, so that 3.3GB is exactly
+ * 3300000000, and rounds the result down. */
+static bool parse(const char *text, const struct unit *units, bool allow_fraction, uint64_t *value)
 {
     __extension__ unsigned __int128 digits = 0;
     uint64_t divisor = 1;
     unsigned count = 0;
     for (bool after_point = false; isdigit((unsigned char)*text) || *text == '.'; text++) {
-        if (*text == '.' ? after_point || !fractions : ++count > 19)
+        if (*text == '.' ? after_point || !allow_fraction : ++count > MAX_DIGITS)
             return false;
         if (*text != '.') {
             digits = digits * 10 + (unsigned)(*text - '0');
@@ -75,7 +80,7 @@ bool parse_rate(const char *text, uint64_t *bps)
                                         RATE_UNITS("G", 1000000000),
                                         {NULL, 0}};
     *bps = 0;
-    /* GBps is bytes to most people, and bits to none. */
+    /* Units ignore case, but "GBps" usually means bytes per second, so it is refused. */
     return strcmp(text, "off") == 0 ||
            (!strstr(text, "Bps") && parse(text, units, true, bps) && *bps > 0);
 }
@@ -86,7 +91,7 @@ bool parse_count(const char *text, uint64_t *count)
     return parse(text, units, false, count);
 }
 
-/* Binary only where that is exact, as it is for a size that was asked for in those units. */
+/* Uses a binary unit only if the size is a whole number of them, and a decimal unit otherwise. */
 struct quantity format_bytes(uint64_t bytes)
 {
     struct quantity result;

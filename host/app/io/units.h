@@ -1,4 +1,4 @@
-/* Quantities as people write them. */
+/* Parses and formats sizes, durations and rates. Each parser returns false for invalid text. */
 #pragma once
 
 #include "base/base.h"
@@ -7,15 +7,17 @@
 bool parse_bytes(const char *text, uint64_t *bytes);
 /* "250ms", "10s", "10m", "1h", "30d"; a bare number is seconds. */
 bool parse_duration_ms(const char *text, uint64_t *ms);
-/* Bits a second: "25gbit", "25Gbps", "25GbE", "500mbit". "off" is 0, and nothing else is. */
+/* Bits per second: "25gbit", "25Gbps", "25GbE", "500mbit". "off" gives 0; a rate of 0 is
+ * invalid. */
 bool parse_rate(const char *text, uint64_t *bps);
 bool parse_count(const char *text, uint64_t *count);
 
+/* Text that is returned by value, for use as in printf("%s", format_bytes(n).text). */
 struct quantity {
     char text[32];
 };
 
 struct quantity format_bytes(uint64_t bytes);
 struct quantity format_seconds(double seconds);
-/* 0 is "off". */
+/* A rate of 0 is formatted as "off". */
 struct quantity format_rate(uint64_t bps);

@@ -1,5 +1,6 @@
-/* Rank c checks chunk c of every group against all ranks' inputs. Equal hashes extend that to the
- * other ranks' copies; where hashes differ, the copies are compared with rank c's. */
+/* Rank c checks chunk c of every group against all ranks' inputs. If all ranks' results have the
+ * same hash, that checks every copy. If not, each rank's copy of chunk c is also compared with rank
+ * c's copy. */
 #include "app/jobs/check.h"
 
 #include "app/io/progress.h"
@@ -13,13 +14,20 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-/* In bytes of the gradient's memory. */
+/* The most that one kernel checks, so that progress is shown and no kernel runs for long. */
+#define GPU_CHECK_BYTES (1024 * MIB)
+/* Streamed pieces are whole cache lines, and therefore whole elements. */
+enum { PIECE_ALIGNMENT = 64 };
+/* A longer description of a tensor may have been truncated. */
+enum { MAX_WHOLE_DESCRIPTION_BYTES = 400 };
+
+/* A range of the gradient's memory. */
 struct span {
     uint64_t offset;
     uint64_t bytes;
 };
 
-struct inspection {
+struct check {
     struct job *job;
     struct gradient *gradient;
     const struct group *group;
@@ -28,128 +36,130 @@ struct inspection {
     uint64_t piece_bytes;
     char *outgoing; /* a piece for each rank */
     char *incoming;
-    uint64_t wrong;     /* in this rank's chunks */
-    uint64_t differing; /* in other ranks' copies of them */
+    uint64_t wrong;     /* wrong elements in the chunks that this rank checks */
+    uint64_t differing; /* elements of those chunks on which another rank differs */
 };
 
-/* The part of a chunk that starts `skipped` bytes in, as docs/architecture.md defines chunks. */
-static struct span piece_of(const struct inspection *inspection, unsigned chunk, uint64_t skipped,
-                            uint64_t most_bytes)
+/* Returns up to `max_bytes` of a chunk, starting `skipped` bytes into it. As in the ring, the first
+ * count % world chunks have one element more than the others. */
+static struct span piece_of(const struct check *check, unsigned chunk, uint64_t skipped,
+                            uint64_t max_bytes)
 {
-    const struct group *group = inspection->group;
+    const struct group *group = check->group;
     uint64_t size = thorring_dtype_bytes(group->dtype);
-    uint64_t even = group->count / inspection->job->world;
-    uint64_t spare = group->count % inspection->job->world;
-    uint64_t bytes = (even + (chunk < spare)) * size;
+    uint64_t even = group->count / check->job->world;
+    uint64_t remainder = group->count % check->job->world;
+    uint64_t bytes = (even + (chunk < remainder)) * size;
     skipped = min_u64(skipped, bytes);
-    return (struct span){group->offset + (even * chunk + min_u64(chunk, spare)) * size + skipped,
-                         min_u64(bytes - skipped, most_bytes)};
+    return (struct span){group->offset + (even * chunk + min_u64(chunk, remainder)) * size +
+                             skipped,
+                         min_u64(bytes - skipped, max_bytes)};
 }
 
-static thorring_status check_generated(struct inspection *inspection, struct error *error)
+static thorring_status check_generated(struct check *check, struct error *error)
 {
-    const struct gradient *gradient = inspection->gradient;
-    const uint64_t size = thorring_dtype_bytes(inspection->group->dtype);
-    const uint64_t most_bytes = gradient->on_gpu ? 1024 * MIB : WINDOW_BYTES;
-    for (uint64_t done = 0;; done += most_bytes) {
-        struct span piece = piece_of(inspection, inspection->job->rank, done, most_bytes);
+    const struct gradient *gradient = check->gradient;
+    const uint64_t size = thorring_dtype_bytes(check->group->dtype);
+    const uint64_t max_bytes = gradient->on_gpu ? GPU_CHECK_BYTES : WINDOW_BYTES;
+    for (uint64_t done = 0;; done += max_bytes) {
+        struct span piece = piece_of(check, check->job->rank, done, max_bytes);
         if (piece.bytes == 0)
             return THORRING_OK;
         if (gradient->on_gpu)
             TRY(workload_check(gradient->memory, piece.offset / size, piece.bytes / size,
-                               &inspection->standard, &inspection->wrong, error));
+                               &check->standard, &check->wrong, error));
         else
-            inspection->wrong += runs_count_wrong(
-                gradient->memory + piece.offset, piece.bytes / size,
-                (struct inputs){.first = piece.offset / size}, &inspection->standard);
-        progress_add(piece.bytes * inspection->job->world);
+            check->wrong +=
+                runs_count_wrong(gradient->memory + piece.offset, piece.bytes / size,
+                                 (struct inputs){.first = piece.offset / size}, &check->standard);
+        progress_add(piece.bytes * check->job->world);
     }
 }
 
-static thorring_status pack_pieces(struct inspection *inspection, bool of_results, uint64_t skipped,
+static thorring_status pack_pieces(struct check *check, bool of_results, uint64_t skipped,
                                    uint64_t stride, struct error *error)
 {
-    for (unsigned rank = 0; rank < inspection->job->world; rank++) {
-        struct span piece = piece_of(inspection, rank, skipped, stride);
-        char *place = inspection->outgoing + rank * stride;
+    for (unsigned rank = 0; rank < check->job->world; rank++) {
+        struct span piece = piece_of(check, rank, skipped, stride);
+        char *place = check->outgoing + rank * stride;
         const char *result;
         if (of_results) {
-            TRY(gradient_view(inspection->gradient, piece.offset, piece.bytes, &result, error));
+            TRY(gradient_view(check->gradient, piece.offset, piece.bytes, &result, error));
             memcpy(place, result, piece.bytes);
         } else {
-            TRY(gradient_read_input(inspection->gradient, piece.offset, piece.bytes, place, error));
+            TRY(gradient_read_input(check->gradient, piece.offset, piece.bytes, place, error));
         }
     }
     return THORRING_OK;
 }
 
-/* Sends each rank our input, or our result, for its chunk, and judges what arrives for ours. */
-static thorring_status check_streamed(struct inspection *inspection, bool of_results,
-                                      struct error *error)
+/* Sends each rank its chunk of our input, and checks our own chunk against the inputs that arrive.
+ * With `of_results`, exchanges the results instead, and counts the elements that differ. */
+static thorring_status check_streamed(struct check *check, bool of_results, struct error *error)
 {
-    struct job *job = inspection->job;
-    const uint64_t size = thorring_dtype_bytes(inspection->group->dtype);
-    for (uint64_t done = 0;; done += inspection->piece_bytes) {
-        uint64_t stride = piece_of(inspection, 0, done, inspection->piece_bytes).bytes;
+    struct job *job = check->job;
+    const uint64_t size = thorring_dtype_bytes(check->group->dtype);
+    for (uint64_t done = 0;; done += check->piece_bytes) {
+        uint64_t stride = piece_of(check, 0, done, check->piece_bytes).bytes;
         if (stride == 0)
             return THORRING_OK;
-        TRY(pack_pieces(inspection, of_results, done, stride, error));
-        TRY(called(thorring_control_all_to_all(inspection->outgoing, inspection->incoming, stride,
-                                               job->comm),
+        TRY(pack_pieces(check, of_results, done, stride, error));
+        TRY(called(thorring_control_all_to_all(check->outgoing, check->incoming, stride, job->comm),
                    error));
-        struct span piece = piece_of(inspection, job->rank, done, stride);
+        struct span piece = piece_of(check, job->rank, done, stride);
         const char *ours;
-        TRY(gradient_view(inspection->gradient, piece.offset, piece.bytes, &ours, error));
+        TRY(gradient_view(check->gradient, piece.offset, piece.bytes, &ours, error));
         if (!of_results)
-            inspection->wrong += runs_count_wrong(ours, piece.bytes / size,
-                                                  (struct inputs){inspection->incoming, stride, 0},
-                                                  &inspection->standard);
+            check->wrong +=
+                runs_count_wrong(ours, piece.bytes / size,
+                                 (struct inputs){check->incoming, stride, 0}, &check->standard);
         for (unsigned rank = 0; of_results && rank < job->world; rank++)
             for (uint64_t at = 0; at < piece.bytes; at += size)
-                inspection->differing +=
-                    memcmp(ours + at, inspection->incoming + rank * stride + at, size) != 0;
+                check->differing +=
+                    memcmp(ours + at, check->incoming + rank * stride + at, size) != 0;
         progress_add(stride * job->world);
     }
 }
 
-static thorring_status inspect(struct inspection *inspection, bool hashes_differ,
-                               struct error *error)
+static thorring_status check_groups(struct check *check, bool hashes_differ, struct error *error)
 {
-    const struct gradient *gradient = inspection->gradient;
+    const struct gradient *gradient = check->gradient;
     progress_phase("checking", gradient->bytes * (1 + hashes_differ));
     for (unsigned i = 0; i < gradient->group_count; i++) {
-        inspection->group = &gradient->groups[i];
-        const thorring_engine engine = inspection->engines[i];
-        struct standard *standard = &inspection->standard;
-        standard->dtype = inspection->group->dtype;
+        check->group = &gradient->groups[i];
+        const thorring_engine engine = check->engines[i];
+        struct standard *standard = &check->standard;
+        standard->dtype = check->group->dtype;
         standard->exact = !engine_is_nccl(engine);
         standard->rounds_once = standard->exact && engine != THORRING_ENGINE_RING;
-        standard->first_rank = standard->rounds_once ? 0 : inspection->job->rank;
-        TRY(gradient->source == SOURCE_GENERATED ? check_generated(inspection, error)
-                                                 : check_streamed(inspection, false, error));
+        standard->first_rank = standard->rounds_once ? 0 : check->job->rank;
+        TRY(gradient->source == SOURCE_GENERATED ? check_generated(check, error)
+                                                 : check_streamed(check, false, error));
         if (hashes_differ)
-            TRY(check_streamed(inspection, true, error));
+            TRY(check_streamed(check, true, error));
     }
     return THORRING_OK;
 }
 
-static thorring_status results(const struct inspection *inspection, const uint64_t *hashes,
-                               uint64_t *wrong, struct error *error)
+/* Adds up all ranks' counts, and says which ranks found errors. */
+static thorring_status gather_wrong(const struct check *check, const uint64_t *hashes,
+                                    uint64_t *wrong, struct error *error)
 {
-    struct job *job = inspection->job;
-    uint64_t mine[2] = {inspection->wrong, inspection->differing};
+    struct job *job = check->job;
+    uint64_t mine[2] = {check->wrong, check->differing};
     uint64_t all[THORRING_MAX_RANKS][2];
     TRY(job_gather(job, mine, all, sizeof mine, error));
-    unsigned usual = commonest(hashes, sizeof *hashes, job->world);
+    unsigned majority_rank = commonest(hashes, sizeof *hashes, job->world);
     for (unsigned rank = 0; rank < job->world; rank++) {
-        /* Where the checker's own copy is wrong, the right ones differ from it too. */
+        /* If the checking rank's own copy is wrong, correct copies differ from it too, so the
+         * differences are not counted. */
         *wrong += all[rank][0] ? all[rank][0] : all[rank][1];
         if (all[rank][0] > 0)
             job_say(job, "wrong result: %" PRIu64 " of the elements that rank %u (%s) checked",
                     all[rank][0], rank, job->hosts[rank]);
-        if (hashes[rank] != hashes[usual])
+        if (hashes[rank] != hashes[majority_rank])
             job_say(job, "wrong result: rank %u (%s) ends with other bits than rank %u", rank,
-                    job->hosts[rank], usual);
+                    job->hosts[rank], majority_rank);
     }
     return THORRING_OK;
 }
@@ -170,17 +180,18 @@ thorring_status check_result(struct checker *checker, struct job *job, struct gr
     char *pieces = calloc(2, WINDOW_BYTES);
     if (!pieces)
         return FAIL_MEMORY(error);
-    struct inspection inspection = {.job = job,
-                                    .gradient = gradient,
-                                    .standard = {.op = checker->op, job->world},
-                                    .engines = checker->engines,
-                                    .piece_bytes = WINDOW_BYTES / job->world / 64 * 64,
-                                    .outgoing = pieces,
-                                    .incoming = pieces + WINDOW_BYTES};
-    thorring_status status = inspect(&inspection, hashes_differ, error);
+    struct check check = {.job = job,
+                          .gradient = gradient,
+                          .standard = {.op = checker->op, job->world},
+                          .engines = checker->engines,
+                          .piece_bytes =
+                              WINDOW_BYTES / job->world / PIECE_ALIGNMENT * PIECE_ALIGNMENT,
+                          .outgoing = pieces,
+                          .incoming = pieces + WINDOW_BYTES};
+    thorring_status status = check_groups(&check, hashes_differ, error);
     free(pieces);
     TRY(status);
-    TRY(results(&inspection, hashes, wrong, error));
+    TRY(gather_wrong(&check, hashes, wrong, error));
     *wrong = max_u64(*wrong, hashes_differ);
     checker->has_proven = *wrong == 0;
     checker->proven_hash = checker->hash;
@@ -192,7 +203,7 @@ static int by_name(const void *left, const void *right)
     return strcmp(((const struct tensor *)left)->name, ((const struct tensor *)right)->name);
 }
 
-/* Fills in digests[i], which covers the first i + 1 tensors. */
+/* Sets digests[i] to a hash of the names, types and shapes of tensors 0 to i. */
 static void digest_tensors(const struct tensor *tensors, size_t count, uint64_t *digests)
 {
     uint64_t digest = 0;
@@ -207,7 +218,8 @@ static void digest_tensors(const struct tensor *tensors, size_t count, uint64_t 
     }
 }
 
-/* Finds the first tensor on which ranks differ by bisection, and has them describe it. */
+/* Finds by bisection the first tensor on which the ranks differ, and reports what each rank has
+ * there. */
 static thorring_status compare_tensors(struct job *job, const struct tensor *tensors, size_t count,
                                        const uint64_t *digests, struct error *error)
 {
@@ -221,11 +233,11 @@ static thorring_status compare_tensors(struct job *job, const struct tensor *ten
         uint64_t middle = (low + high) / 2;
         uint64_t digest = middle < count ? digests[middle] : 0;
         TRY(job_gather(job, &digest, all, sizeof digest, error));
-        bool alike = true;
+        bool all_equal = true;
         for (unsigned rank = 0; rank < job->world; rank++)
-            alike &= all[rank] == digest;
-        low = alike ? middle + 1 : low;
-        high = alike ? high : middle;
+            all_equal &= all[rank] == digest;
+        low = all_equal ? middle + 1 : low;
+        high = all_equal ? high : middle;
     }
     char text[JOB_TEXT_BYTES] = "no further tensor";
     if (low < count) {
@@ -233,8 +245,8 @@ static thorring_status compare_tensors(struct job *job, const struct tensor *ten
         snprintf(text, sizeof text, "tensor '%.1500s' as %s %.400s", tensors[low].name,
                  safetensors_dtype(tensors[low].dtype), shape ? shape : "");
         free(shape);
-        /* The digest tells apart what was cut short. */
-        if (strlen(text) > 400)
+        /* The digest distinguishes two descriptions that differ only in a truncated part. */
+        if (strlen(text) > MAX_WHOLE_DESCRIPTION_BYTES)
             text_append(text, sizeof text, " %016" PRIx64, digests[low]);
     }
     return job_compare(job, "the ranks' files differ", text, error);

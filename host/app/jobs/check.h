@@ -1,5 +1,5 @@
-/* Checks a step's result, using nothing of the engine that made it. Both functions are collective.
- */
+/* Checks the result of an all-reduce, with no code in common with the engines. Both functions are
+ * collective. */
 #pragma once
 
 #include "app/jobs/job.h"
@@ -7,15 +7,15 @@
 
 struct checker {
     thorring_op op;
-    thorring_engine engines[DTYPE_COUNT]; /* that summed each group */
-    bool has_proven; /* a result with `proven_hash` has passed the whole check */
+    thorring_engine engines[DTYPE_COUNT]; /* the engine that reduced each group */
+    bool has_proven; /* a result with `proven_hash` has already passed the full check */
     uint64_t proven_hash;
     uint64_t hash; /* of this rank's last result */
 };
 
-/* Whether every rank's tensors have the same names, shapes and types. */
+/* Fails unless all ranks' tensors have the same names, shapes and types. */
 thorring_status check_tensors_alike(struct job *job, const struct gradient *gradient,
                                     struct error *error);
-/* `*wrong` counts the wrong elements of all ranks. */
+/* Sets `*wrong` to the number of wrong elements, summed over all ranks. */
 thorring_status check_result(struct checker *checker, struct job *job, struct gradient *gradient,
                              uint64_t *wrong, struct error *error);

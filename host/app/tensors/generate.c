@@ -1,6 +1,6 @@
 #include "app/tensors/generate.h"
 
-/* Each case makes its argument a constant, so that the loop is compiled for it alone. */
+/* Calls `function` with the type as a constant, so that the compiler makes a loop for each type. */
 #define FOR_DTYPE(dtype, function, ...)                              \
     switch (dtype) {                                                 \
     case THORRING_BF16: function(THORRING_BF16, __VA_ARGS__); break; \
@@ -84,7 +84,7 @@ HOST_DEVICE void narrow_as(thorring_dtype dtype, uint32_t *values, uint32_t coun
         values[i] = convert(THORRING_F32, dtype, values[i]);
 }
 
-/* `scratch` holds the input if it has to be generated. */
+/* Returns the input that is combined at this turn. A generated input is written to `scratch`. */
 static const void *input_of(const struct inputs *inputs, const struct standard *standard,
                             unsigned turn, uint32_t count, void *scratch)
 {
@@ -106,17 +106,17 @@ WIDEST_VECTORS static uint32_t count_inexact(const void *results, uint32_t count
 {
     const thorring_dtype dtype = standard->dtype;
     union run_values scratch = {0};
-    const thorring_dtype carrier = carrier_of(standard);
+    const thorring_dtype accumulator_type = carrier_of(standard);
     uint32_t expected[RUN_ELEMS] = {0};
     uint32_t wide[RUN_ELEMS] = {0};
     for (unsigned turn = 0; turn < standard->world; turn++) {
         const void *input = input_of(inputs, standard, turn, count, &scratch);
-        if (carrier != dtype)
+        if (accumulator_type != dtype)
             FOR_DTYPE(dtype, widen_as, wide, input, count)
-        FOR_DTYPE(carrier, fold_as, standard->op, expected, carrier == dtype ? input : wide, count,
-                  turn + 1)
+        FOR_DTYPE(accumulator_type, fold_as, standard->op, expected,
+                  accumulator_type == dtype ? input : wide, count, turn + 1)
     }
-    if (carrier != dtype)
+    if (accumulator_type != dtype)
         FOR_DTYPE(dtype, narrow_as, expected, count)
     uint32_t wrong = 0;
     for (uint32_t i = 0; i < count; i++)

@@ -10,8 +10,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* What a rank needs beside its gradient. */
+/* The most memory that a rank is expected to need besides its gradient, mainly for segments in
+ * flight. */
 #define OVERHEAD_BYTES (128 * MIB)
+/* Each group is aligned as cudaMalloc would align it. */
 #define GROUP_ALIGNMENT 256
 
 thorring_status gradient_invent(struct gradient *gradient, const char *name, enum source source,
@@ -107,7 +109,7 @@ void gradient_close(struct gradient *gradient)
     free(gradient->window);
 }
 
-/* The first tensor that ends after `offset`. */
+/* Returns the first tensor that ends after `offset`. */
 static const struct tensor *tensor_at(const struct gradient *gradient, uint64_t offset)
 {
     size_t low = 0;
@@ -143,7 +145,7 @@ thorring_status gradient_read_input(const struct gradient *gradient, uint64_t of
     return THORRING_OK;
 }
 
-static thorring_status check_wanted(const struct gradient *gradient, struct error *error)
+static thorring_status check_not_aborted(const struct gradient *gradient, struct error *error)
 {
     return gradient->give_up && atomic_load(gradient->give_up)
                ? FAIL(error, THORRING_ABORTED, "the job has failed")
@@ -159,15 +161,15 @@ static thorring_status fill_group(struct gradient *gradient, const struct group 
                                  error);
     for (uint64_t done = 0; done < group_bytes(group); done += WINDOW_BYTES) {
         uint64_t bytes = min_u64(group_bytes(group) - done, WINDOW_BYTES);
-        char *place = gradient->memory + group->offset + done;
-        TRY(check_wanted(gradient, error));
+        char *destination = gradient->memory + group->offset + done;
+        TRY(check_not_aborted(gradient, error));
         if (gradient->source == SOURCE_GENERATED)
-            runs_generate(place, done / size, bytes / size, group->dtype, gradient->rank);
+            runs_generate(destination, done / size, bytes / size, group->dtype, gradient->rank);
         else
             TRY(gradient_read_input(gradient, group->offset + done, bytes,
-                                    gradient->on_gpu ? gradient->window : place, error));
+                                    gradient->on_gpu ? gradient->window : destination, error));
         if (gradient->on_gpu)
-            TRY(workload_copy(place, gradient->window, bytes, error));
+            TRY(workload_copy(destination, gradient->window, bytes, error));
         progress_add(bytes);
     }
     return THORRING_OK;
@@ -184,7 +186,7 @@ thorring_status gradient_fill(struct gradient *gradient, struct error *error)
 thorring_status gradient_view(struct gradient *gradient, uint64_t offset, uint64_t bytes,
                               const char **data, struct error *error)
 {
-    TRY(check_wanted(gradient, error));
+    TRY(check_not_aborted(gradient, error));
     *data = gradient->on_gpu ? gradient->window : gradient->memory + offset;
     return gradient->on_gpu && bytes > 0
                ? workload_copy(gradient->window, gradient->memory + offset, bytes, error)

@@ -1,5 +1,5 @@
-/* A rank's gradient: its tensors, where they come from, and the memory that holds them. Tensors of
- * one type lie end to end, in order of name, and each such group is one all-reduce. */
+/* A rank's gradient: its tensors, their source, and the memory that holds them. The tensors of one
+ * type form a group. A group is contiguous, sorted by name, and reduced by one all-reduce. */
 #pragma once
 
 #include "base/error.h"
@@ -7,24 +7,25 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
-/* How much of a gradient the host holds at once, outside the gradient's own memory. */
+/* A gradient is read, hashed and saved in pieces of this size, so that it is never held twice. */
 #define WINDOW_BYTES (8 * MIB)
 
 enum { DTYPE_COUNT = 4, EXAMPLE_VALUES = 5 };
 
+/* One safetensors file of the input. */
 struct shard {
     char *path;
     int fd;
-    json_t *metadata; /* or NULL */
+    json_t *metadata; /* the header's __metadata__, or NULL */
 };
 
 struct tensor {
     char *name;
     json_t *shape;
     thorring_dtype dtype;
-    size_t shard;
+    size_t shard; /* an index into the gradient's shards */
     uint64_t file_offset;
-    uint64_t offset; /* in memory */
+    uint64_t offset; /* in the gradient's memory */
     uint64_t bytes;
 };
 
@@ -48,30 +49,33 @@ struct gradient {
     uint64_t bytes;        /* of all the tensors */
     uint64_t memory_bytes; /* with the padding between groups */
 
-    char *memory; /* the communicator's */
+    char *memory; /* from thorring_alloc(); the communicator frees it */
     bool on_gpu;
-    char *window;
-    const atomic_bool *give_up; /* ends a long read or view early, unless NULL */
+    char *window;               /* WINDOW_BYTES of host memory, for copies to and from the GPU */
+    const atomic_bool *give_up; /* when set, filling and viewing fail; may be NULL */
 };
 
-/* One tensor of as many whole values as fit in `bytes`. */
+/* Describes a gradient of one tensor, with as many elements as fit in `bytes`. */
 thorring_status gradient_invent(struct gradient *gradient, const char *name, enum source source,
                                 thorring_dtype dtype, uint64_t bytes, struct error *error);
-/* Call once the tensors are known. */
+/* Sorts the tensors into groups and assigns their offsets. Call it once, after adding all
+ * tensors. */
 thorring_status gradient_arrange(struct gradient *gradient, struct error *error);
-/* Counts the other ranks that draw on the same memory. */
+/* Fails if the gradient will not fit in this rank's share of the free memory. */
 thorring_status gradient_check_room(const struct gradient *gradient, const thorring_comm *comm,
                                     struct error *error);
 thorring_status gradient_allocate(struct gradient *gradient, thorring_comm *comm,
                                   struct error *error);
 void gradient_close(struct gradient *gradient);
 
-/* Puts this rank's input in its memory. */
+/* Generates or reads this rank's input into the gradient's memory. */
 thorring_status gradient_fill(struct gradient *gradient, struct error *error);
-/* A part of one group of the input, unless it is generated, from its source and not from memory. */
+/* Reads part of one group from the input files or the example, since the all-reduce has overwritten
+ * the copy in memory. It does not work for a generated gradient. */
 thorring_status gradient_read_input(const struct gradient *gradient, uint64_t offset,
                                     uint64_t bytes, char *data, struct error *error);
-/* Up to WINDOW_BYTES of the memory, where the host can read them until the next such call. */
+/* Points `*data` at up to WINDOW_BYTES of the gradient, copying them from the GPU if necessary. The
+ * data is valid until the next call. */
 thorring_status gradient_view(struct gradient *gradient, uint64_t offset, uint64_t bytes,
                               const char **data, struct error *error);
 thorring_status gradient_hash(struct gradient *gradient, uint64_t *hash, struct error *error);

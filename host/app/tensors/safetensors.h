@@ -1,18 +1,20 @@
-/* Gradients as safetensors: one file, or shards named by an index, whose path ends in .json. */
+/* Reads and writes gradients in the safetensors format. A path is either one file, or an index that
+ * ends in .json and lists several files (shards). */
 #pragma once
 
 #include "app/io/files.h"
 #include "app/tensors/gradient.h"
 
+/* The limit that the format's reference implementation sets. */
 #define MAX_HEADER_BYTES UINT64_C(100000000)
 #define METADATA_KEY "__metadata__"
 
 const char *safetensors_dtype(thorring_dtype dtype);
 bool safetensors_is_index(const char *path);
-/* The index's "weight_map", which the caller releases. */
+/* Reads the index's "weight_map", from tensor names to files. The caller releases `*map`. */
 thorring_status safetensors_read_index(const char *path, json_t **map, struct error *error);
 
-/* Reads and checks the headers, and keeps the files open. */
+/* Reads and validates the headers into `gradient`. The files stay open until gradient_close(). */
 thorring_status safetensors_open(struct gradient *gradient, const char *path, struct error *error);
 
 struct saved_shard {
@@ -21,7 +23,7 @@ struct saved_shard {
     uint64_t header_bytes;
 };
 
-/* A result on its way to disk. Zero it before saving_open(). */
+/* A gradient that is being saved. Zero the struct, and then call the functions below in order. */
 struct saving {
     char path[PATH_MAX];
     bool sharded;
@@ -30,10 +32,10 @@ struct saving {
     struct draft index;
 };
 
-/* Reserves the room. Nothing at `path` changes before saving_commit(). */
+/* Reserves the disk space. Nothing at `path` changes before saving_commit(). */
 thorring_status saving_open(struct saving *saving, const struct gradient *gradient,
                             const char *path, struct error *error);
-/* `hash` is the gradient's. */
+/* Writes and syncs the data. `hash` comes from gradient_hash(), and is used to name the shards. */
 thorring_status saving_write(struct saving *saving, struct gradient *gradient, uint64_t hash,
                              struct error *error);
 thorring_status saving_commit(struct saving *saving, struct error *error);

@@ -1,3 +1,4 @@
+/* Reads safetensors headers and indexes. The files are not trusted, so every number is checked. */
 #include "app/tensors/safetensors.h"
 
 #include <fcntl.h>
@@ -26,8 +27,9 @@ static bool read_whole_number(const json_t *value, uint64_t *number)
     return json_is_integer(value) && json_integer_value(value) >= 0;
 }
 
-/* False unless the shape is a list of whole numbers whose product can be counted. */
-static bool measure(const json_t *shape, uint64_t element_bytes, uint64_t *bytes)
+/* Computes a tensor's size. Returns false if the shape is not a list of whole numbers, or if the
+ * size overflows. */
+static bool size_of_shape(const json_t *shape, uint64_t element_bytes, uint64_t *bytes)
 {
     bool overflows = false;
     bool empty = false;
@@ -56,7 +58,7 @@ static thorring_status read_entry(const char *path, const json_t *entry, struct 
             return INVALID("%s: tensor '%.200s' is %.20s; the types are BF16, F16, F32 and I32",
                            path, name, dtype);
     tensor->shape = json_incref(json_object_get(entry, "shape"));
-    if (!measure(tensor->shape, thorring_dtype_bytes(tensor->dtype), &tensor->bytes))
+    if (!size_of_shape(tensor->shape, thorring_dtype_bytes(tensor->dtype), &tensor->bytes))
         return INVALID("%s: tensor '%.200s' has no valid shape", path, name);
     if (json_array_size(offsets) != 2 ||
         !read_whole_number(json_array_get(offsets, 0), &tensor->file_offset) ||
@@ -69,7 +71,7 @@ static thorring_status read_entry(const char *path, const json_t *entry, struct 
     return THORRING_OK;
 }
 
-static int by_place_in_file(const void *left, const void *right)
+static int by_file_offset(const void *left, const void *right)
 {
     const struct tensor *a = left;
     const struct tensor *b = right;
@@ -78,11 +80,12 @@ static int by_place_in_file(const void *left, const void *right)
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-/* The tensors must tile the data exactly. Their offsets are then made relative to the file. */
-static thorring_status check_tiling(const char *path, struct tensor *tensors, size_t count,
-                                    uint64_t data_start, uint64_t data_bytes, struct error *error)
+/* Checks that the tensors cover the data with no gap or overlap, and makes their offsets relative
+ * to the start of the file. */
+static thorring_status check_offsets(const char *path, struct tensor *tensors, size_t count,
+                                     uint64_t data_start, uint64_t data_bytes, struct error *error)
 {
-    qsort(tensors, count, sizeof *tensors, by_place_in_file);
+    qsort(tensors, count, sizeof *tensors, by_file_offset);
     uint64_t end = 0;
     for (struct tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         if (tensor->file_offset != end)
@@ -120,8 +123,8 @@ static thorring_status read_tensors(struct gradient *gradient, json_t *header, u
         *tensor = (struct tensor){.name = strdup(name), .shard = gradient->shard_count - 1};
         TRY(tensor->name ? read_entry(shard->path, entry, tensor, error) : FAIL_MEMORY(error));
     }
-    return check_tiling(shard->path, grown + first, gradient->tensor_count - first, data_start,
-                        data_bytes, error);
+    return check_offsets(shard->path, grown + first, gradient->tensor_count - first, data_start,
+                         data_bytes, error);
 }
 
 static thorring_status parse_header(const struct shard *shard, uint64_t bytes, json_t **header,
@@ -131,16 +134,16 @@ static thorring_status parse_header(const struct shard *shard, uint64_t bytes, j
     if (!text)
         return FAIL_MEMORY(error);
     thorring_status status = read_at(shard->fd, shard->path, text, bytes, sizeof bytes, error);
-    json_error_t complaint = {.text = "it is not an object"};
+    json_error_t json_error = {.text = "it is not an object"};
     if (status == THORRING_OK && bytes > 0 && *text == '{')
-        *header = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &complaint);
+        *header = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &json_error);
     free(text);
     if (status == THORRING_OK && !*header)
-        return INVALID("%s has no valid safetensors header: %s", shard->path, complaint.text);
+        return INVALID("%s has no valid safetensors header: %s", shard->path, json_error.text);
     return status;
 }
 
-/* `gradient->shards` has room for it. */
+/* Adds one file's tensors to the gradient. The caller has made room in `gradient->shards`. */
 static thorring_status open_shard(struct gradient *gradient, const char *path, struct error *error)
 {
     struct shard *shard = &gradient->shards[gradient->shard_count++];
@@ -171,11 +174,11 @@ thorring_status safetensors_read_index(const char *path, json_t **map, struct er
 {
     char *text;
     TRY(read_text_file(path, MAX_HEADER_BYTES, &text, error));
-    json_error_t complaint;
-    json_t *index = json_loads(text, JSON_REJECT_DUPLICATES, &complaint);
+    json_error_t json_error;
+    json_t *index = json_loads(text, JSON_REJECT_DUPLICATES, &json_error);
     free(text);
     if (!index)
-        return INVALID("%s, line %d: %s", path, complaint.line, complaint.text);
+        return INVALID("%s, line %d: %s", path, json_error.line, json_error.text);
     json_t *found = json_object_get(index, "weight_map");
     bool valid = json_is_object(found);
     const char *name;
@@ -190,7 +193,8 @@ thorring_status safetensors_read_index(const char *path, json_t **map, struct er
                            path);
 }
 
-/* Each tensor is struck off the map as its shard shows it, so what is left names the next shard. */
+/* Opens every shard that the index lists. Each shard's tensors are removed from `map`, so any entry
+ * that remains names a shard that is still to be opened. */
 static thorring_status open_shards(struct gradient *gradient, const char *index, json_t *map,
                                    struct error *error)
 {

@@ -1,5 +1,7 @@
-/* Several files cannot be replaced at once. So a shard's name holds a hash of the result, which
- * keeps it clear of an earlier set's shards, and the index is replaced last. */
+/* Saves a gradient as safetensors, replacing any earlier output atomically.
+ *
+ * Several files cannot be renamed in one step. So each shard's name includes a hash of the result,
+ * which keeps it from overwriting the earlier shards, and the index is replaced last. */
 #include "app/io/progress.h"
 #include "app/tensors/safetensors.h"
 
@@ -10,7 +12,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* Four-byte types come first in a file, so that every tensor is aligned. */
+/* Visits the tensors in file order. Four-byte types come first, so that every tensor is aligned. */
 #define FOR_EACH_TENSOR(tensor, gradient)                                           \
     for (size_t width = 4; width >= 2; width -= 2)                                  \
         for (const struct tensor *(tensor) = (gradient)->tensors;                   \
@@ -22,7 +24,7 @@ static size_t shard_of(const struct saving *saving, const struct tensor *tensor)
     return saving->sharded ? tensor->shard : 0;
 }
 
-/* Returns the length of the data. */
+/* Adds a shard's tensors to its header, and returns the size of their data. */
 static uint64_t describe_shard(const struct saving *saving, const struct gradient *gradient,
                                size_t shard, json_t *header)
 {
@@ -83,7 +85,7 @@ thorring_status saving_open(struct saving *saving, const struct gradient *gradie
     return THORRING_OK;
 }
 
-/* The index's own name, up to its extensions. */
+/* Copies the index's file name without its extensions. */
 static void stem_of(const struct saving *saving, char stem[static NAME_MAX + 1])
 {
     snprintf(stem, NAME_MAX + 1, "%.200s", basename(saving->path));
@@ -159,7 +161,8 @@ thorring_status saving_write(struct saving *saving, struct gradient *gradient, u
     return write_index(saving, gradient, error);
 }
 
-/* Only a file that we once named for this very index is ours to remove. */
+/* Deletes a shard of the earlier index, unless the new index uses it too. A file whose name was not
+ * made by name_shards() belongs to the user, and is kept. */
 static void remove_if_replaced(const struct saving *saving, const char *file)
 {
     char stem[NAME_MAX + 1];

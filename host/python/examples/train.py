@@ -24,19 +24,19 @@ def parse_arguments() -> argparse.Namespace:
         description="Fine-tunes a language model under torchrun.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
-    parser.add_argument("--text", type=Path, help="a UTF-8 file, in place of Python's manual")
-    parser.add_argument("--steps", type=int, default=20, help="of the optimiser")
-    parser.add_argument("--tokens", type=int, default=128, help="for each rank in each step")
-    parser.add_argument("--engine", default="ring", help="thorring's")
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a model name or folder")
+    parser.add_argument("--text", type=Path, help="UTF-8 text to train on, or else Python's manual")
+    parser.add_argument("--steps", type=int, default=20, help="number of optimiser steps")
+    parser.add_argument("--tokens", type=int, default=128, help="tokens per rank per step")
+    parser.add_argument("--engine", default="ring", help="thorring's engine")
     parser.add_argument("--compress", default="off", help="off, on or auto")
     parser.add_argument("--lanes", default="auto", help="interface names, globs or addresses")
-    parser.add_argument("--gloo", action="store_true", help="leave the gradients to Gloo")
+    parser.add_argument("--gloo", action="store_true", help="reduce the gradients with Gloo")
     return parser.parse_args()
 
 
 def read_batches(arguments: argparse.Namespace) -> torch.Tensor:
-    """This rank's, as rows of tokens."""
+    """Returns this rank's batches, one row of tokens for each."""
     text = arguments.text.read_text("utf-8-sig") if arguments.text else "\n".join(topics.values())
     tokens = AutoTokenizer.from_pretrained(arguments.model)(text, verbose=False).input_ids
     world = distributed.get_world_size()
@@ -49,7 +49,7 @@ def read_batches(arguments: argparse.Namespace) -> torch.Tensor:
 def train(
     arguments: argparse.Namespace, comm: thorring.Communicator, gloo: bool
 ) -> Iterator[float]:
-    """Gives each step's loss, averaged over the ranks."""
+    """Yields each step's loss, averaged over the ranks."""
     batches = read_batches(arguments).to(comm.device)
     network = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     model = DistributedDataParallel(network.to(comm.device).train(), gradient_as_bucket_view=True)

@@ -1,4 +1,4 @@
-"""The communicator."""
+"""The communicator, which runs all-reduces on PyTorch tensors."""
 
 import atexit
 import contextlib
@@ -14,7 +14,7 @@ from typing import Literal, Self
 import torch
 import torch.distributed as distributed
 
-from . import _exit, _meeting, _native
+from . import _exit, _native, _rendezvous
 from ._errors import Error, check
 from ._native import library
 from ._request import Request
@@ -29,9 +29,9 @@ _DTYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32", t
 class Communicator:
     """The ranks of one job. Every rank makes the same calls in the same order.
 
-    With no `rank`, `world` and `rendezvous`, the ranks meet through the store of `group`, of the
-    default process group, or of torchrun. `device` is the current GPU, or the CPU if PyTorch has
-    none. Timeouts are in seconds. docs/pytorch.md explains the rest.
+    With no `rank`, `world` and `rendezvous`, the ranks find each other through the store of
+    `group`, of the default process group, or of torchrun. `device` defaults to the current GPU, or
+    to the CPU if PyTorch has no GPU. Timeouts are in seconds. See docs/pytorch.md.
     """
 
     rank: int
@@ -71,9 +71,9 @@ class Communicator:
             abort_timeout_ms=_milliseconds("abort_timeout", abort_timeout),
             join_timeout_ms=_milliseconds("join_timeout", join_timeout),
         )
-        with _current(self.device):
+        with _on_device(self.device):
             if rank is None and world is None and rendezvous is None:
-                handle = _meeting.create_through_store(config, group)
+                handle = _rendezvous.create_through_store(config, group)
             elif rank is None or world is None or group is not None:
                 raise ValueError("give either rank, world and rendezvous, or a group, or neither")
             else:
@@ -81,23 +81,23 @@ class Communicator:
                 if (config.rank, config.world) != (rank, world):
                     raise ValueError(f"rank {rank} of {world} is out of range")
                 config.rendezvous = rendezvous.encode() if rendezvous else None
-                handle = _meeting.create(config)
-        self._process = os.getpid()
-        # A start may block, and an abort must get past it: hence two locks.
-        self._starting = threading.Lock()
-        self._alive = threading.Lock()
-        self._adopt(handle)
+                handle = _rendezvous.create(config)
+        self._pid = os.getpid()
+        # Starting a call may block, and abort() must work meanwhile, so there are two locks.
+        self._start_lock = threading.Lock()
+        self._handle_lock = threading.Lock()
+        self._attach(handle)
 
-    def _adopt(self, handle: ctypes.c_void_p) -> None:
+    def _attach(self, handle: ctypes.c_void_p) -> None:
         info = library.thorring_comm_info(handle).contents
         self.rank, self.world, self.first_rank = info.rank, info.world, info.first_rank
         self.notes = _native.text(info.notes).splitlines()
         self._in_flight: queue.SimpleQueue[tuple[int, Request] | None] = queue.SimpleQueue()
         stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self._finisher = threading.Thread(
+        self._completion_thread = threading.Thread(
             target=self._finish_requests, args=(stream,), name="thorring", daemon=True
         )
-        self._finisher.start()
+        self._completion_thread.start()
         self._handle: ctypes.c_void_p | None = handle
         self._closing = False
         atexit.register(self._at_exit)
@@ -107,27 +107,28 @@ class Communicator:
         return self.all_reduce_start(tensor, op).wait()
 
     def all_reduce_start(self, tensor: torch.Tensor, op: Op = "sum") -> Request:
-        """The same in the background, after the work on the tensor's current CUDA stream."""
-        self._open_handle()
+        """Starts an all-reduce, which runs after the work queued on the current CUDA stream."""
+        self._require_open()
         self._check_tensor(tensor)
         values = (_native.number("dtype", _DTYPES[tensor.dtype]), _native.number("op", op))
         buffers = (tensor.data_ptr(), tensor.data_ptr(), tensor.numel())
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
-        request, number = Request(tensor, self._finisher), ctypes.c_uint64()
-        with self._starting:
-            handle = self._open_handle()
+        request, number = Request(tensor, self._completion_thread), ctypes.c_uint64()
+        with self._start_lock:
+            handle = self._require_open()
             try:
                 check(library.thorring_all_reduce_start(*buffers, *values, handle, stream, number))
             finally:
-                # Even after a KeyboardInterrupt, a call that has begun needs its tensor.
+                # Once the call has started, its tensor must be kept alive, even if a
+                # KeyboardInterrupt arrives here.
                 if number.value:
                     self._in_flight.put((number.value, request))
         return request
 
     def sent_bytes(self) -> dict[str, int]:
-        """Payload sent so far on each lane that was chosen, after any compression."""
-        with self._alive:
-            handle = self._open_handle()
+        """Returns the payload bytes sent so far on each lane in use, after any compression."""
+        with self._handle_lock:
+            handle = self._require_open()
             count = library.thorring_comm_info(handle).contents.lane_count
             lanes = [library.thorring_comm_lane(handle, i).contents for i in range(count)]
             return {
@@ -138,34 +139,34 @@ class Communicator:
 
     def abort(self, reason: str = "") -> None:
         """Ends every call on every rank with an `aborted` verdict. Safe from any thread."""
-        if self._process != os.getpid():
+        if self._pid != os.getpid():
             return
-        with self._alive:
+        with self._handle_lock:
             if self._handle:
                 library.thorring_comm_abort(self._handle, reason.encode(errors="replace") or None)
 
     def shrink(self) -> None:
-        """After a failure, goes on with the survivors, who all call it. It renumbers the ranks."""
-        self._open_handle()
-        self._refuse_callback("shrink")
+        """Continues after a failure with the surviving ranks, renumbered. All must call it."""
+        self._require_open()
+        self._forbid_in_callback("shrink")
         smaller = ctypes.c_void_p()
-        with self._alive, _current(self.device):
-            check(library.thorring_comm_shrink(self._open_handle(), smaller))
+        with self._handle_lock, _on_device(self.device):
+            check(library.thorring_comm_shrink(self._require_open(), smaller))
         try:
             self.close()
         finally:
-            self._adopt(smaller)
+            self._attach(smaller)
 
     def close(self) -> None:
-        """Waits until every rank has finished this one's calls, or for a verdict."""
-        if self._process != os.getpid():
+        """Waits until all ranks have finished the calls started here, or until the job fails."""
+        if self._pid != os.getpid():
             return
-        self._refuse_callback("close")
-        with self._starting:
+        self._forbid_in_callback("close")
+        with self._start_lock:
             self._closing = True
             self._in_flight.put(None)
-        self._finisher.join()
-        with self._alive:
+        self._completion_thread.join()
+        with self._handle_lock:
             handle, self._handle = self._handle, None
         atexit.unregister(self._at_exit)
         check(library.thorring_comm_destroy(handle))
@@ -174,12 +175,12 @@ class Communicator:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        """An exception becomes the reason that the other ranks are given."""
+        """After an exception, aborts the job and gives the exception as the reason."""
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
             return
         self.abort(f"{type(error).__name__}: {error}".removesuffix(": "))
-        # What closing has to add must not hide the exception, which may hold the verdict.
+        # An error from close() must not hide the original exception, which may hold the verdict.
         with contextlib.suppress(Error):
             self.close()
 
@@ -187,15 +188,15 @@ class Communicator:
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.__exit__(None, uncaught, None)
 
-    def _open_handle(self) -> ctypes.c_void_p:
-        if self._process != os.getpid():
+    def _require_open(self) -> ctypes.c_void_p:
+        if self._pid != os.getpid():
             raise ValueError("a communicator cannot be used in a forked process")
         if self._closing or self._handle is None:
             raise ValueError("the communicator is closed")
         return self._handle
 
-    def _refuse_callback(self, verb: str) -> None:
-        if threading.current_thread() is self._finisher:
+    def _forbid_in_callback(self, verb: str) -> None:
+        if threading.current_thread() is self._completion_thread:
             raise RuntimeError(f"a future's callback cannot {verb} its communicator")
 
     def _check_tensor(self, tensor: torch.Tensor) -> None:
@@ -216,13 +217,13 @@ class Communicator:
             raise ValueError("an all-reduce cannot be captured in a CUDA graph")
 
     def _finish_requests(self, stream: torch.cuda.Stream | None) -> None:
-        # A CUDA future makes its readers wait for this thread's stream, and gives its callbacks
-        # this thread's GPU. They would otherwise be the busy default stream, and the first GPU.
+        # A CUDA future makes its readers wait for this thread's stream, and runs its callbacks on
+        # this thread's GPU. Without this call, they would be the busy default stream and GPU 0.
         if stream is not None:
             torch.cuda.set_stream(stream)
         while started := self._in_flight.get():
             started[1]._finish(library.thorring_wait(self._handle, started[0]))
-            del started
+            del started  # Release the tensor before waiting for the next request.
 
 
 def _choose_device(asked: torch.device | str | None) -> torch.device:
@@ -237,13 +238,13 @@ def _choose_device(asked: torch.device | str | None) -> torch.device:
 
 
 @contextlib.contextmanager
-def _current(device: torch.device) -> Iterator[None]:
+def _on_device(device: torch.device) -> Iterator[None]:
     if device.type == "cpu":
         yield
         return
     with torch.cuda.device(device):
-        # The library has a CUDA runtime of its own, which sees the thread's context. PyTorch may
-        # not bind that until a call needs it.
+        # The library has its own CUDA runtime, which uses the thread's current context. PyTorch
+        # binds that context lazily, so make a call that needs it.
         torch.cuda.mem_get_info()
         yield
 

@@ -8,7 +8,7 @@ from ._native import library
 
 @dataclass(frozen=True)
 class RankState:
-    """What was last known of a rank."""
+    """The last known state of one rank."""
 
     call: int
     exchanges_done: int | None
@@ -18,7 +18,7 @@ class RankState:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The one account of a failure that all survivors share; see docs/failures.md."""
+    """The diagnosis of a failure, which all surviving ranks share; see docs/failures.md."""
 
     kind: str
     culprits: tuple[int, ...]
@@ -30,9 +30,9 @@ class Verdict:
 
 
 class Error(RuntimeError):
-    """The library could not do what was asked. `status` is its name for the cause.
+    """A call to the library failed. `status` is the library's name for the cause.
 
-    With `buffers_in_use`, work on the GPU did not stop in time and may still use the tensors.
+    If `buffers_in_use` is true, work on the GPU did not stop in time and may still use the tensors.
     """
 
     def __init__(self, message: str, status: str) -> None:
@@ -69,7 +69,7 @@ def _rank_state(raw: _native.RankState) -> RankState:
 
 
 def last_error(status: int) -> Exception:
-    """For the thread whose call has just given `status`: the library keeps a verdict for each."""
+    """Builds the exception for `status`. The verdict is per thread, so use the failing thread."""
     raw = library.thorring_last_verdict().contents
     if status != _native.INVALID_ARGUMENT:
         _exit.has_failed.set()

@@ -1,4 +1,4 @@
-"""A deadline for the interpreter's exit, for when a failure has left a GPU stuck."""
+"""Keeps the interpreter from hanging at exit when a failure has left a GPU stuck."""
 
 import atexit
 import contextlib
@@ -16,16 +16,19 @@ _gpus: dict[torch.device, int] = {}
 
 
 def watch(device: torch.device) -> None:
-    """A forked process does not inherit the watch, since it cannot use the GPU."""
+    """Notes a GPU to wait for at exit. A forked child cannot use the GPU, and does not wait."""
     if device.type == "cuda":
         _gpus[device] = os.getpid()
 
 
-# Registered on import, this runs after the communicators have closed.
+# atexit runs handlers in reverse order, so this one runs after the communicators have closed.
 @atexit.register
 def _await_gpus() -> None:
-    """PyTorch's and CUDA's exit handlers may wait for a GPU for ever, when no Python code can run
-    any more. So the waiting is done here, under an alarm that ends the process."""
+    """Waits for the GPUs, under an alarm that kills the process.
+
+    The exit handlers of PyTorch and CUDA would wait for a stuck GPU forever, at a point where no
+    Python code can run any more.
+    """
     gpus = [device for device, process in _gpus.items() if process == os.getpid()]
     if not gpus or not has_failed.is_set():
         return

@@ -1,4 +1,4 @@
-"""What this package uses of thorring.h."""
+"""ctypes declarations for the parts of thorring.h that this package uses."""
 
 import ctypes
 import itertools
@@ -131,6 +131,7 @@ NAMES = {each: _names(each) for each in ("dtype", "op", "engine", "device", "com
 
 
 def number(enumeration: str, name: str) -> int:
+    """Returns the value that a name has in one of the library's enumerations."""
     names = NAMES[enumeration]
     if name not in names:
         raise ValueError(f"unknown {enumeration} {name!r}; choose from {', '.join(names)}")
@@ -138,5 +139,5 @@ def number(enumeration: str, name: str) -> int:
 
 
 def text(raw: bytes) -> str:
-    """The library cuts long messages, perhaps inside a character."""
+    """Decodes a message, which the library may have truncated in the middle of a character."""
     return raw.decode(errors="replace")

@@ -16,7 +16,8 @@ thorring_status checkpoint_prepare(struct checkpoint_store *store, struct error 
     return THORRING_OK;
 }
 
-/* Gives every rank the writers' hash, and the time that the slowest took. */
+/* Checks that all writers saved the same parameters. Sets the manifest's hash on every rank, and
+ * its time to that of the slowest writer. */
 static thorring_status compare_writes(struct job *job, bool has_written, struct manifest *manifest,
                                       struct error *error)
 {
@@ -51,8 +52,9 @@ static thorring_status write_everywhere(struct checkpoint_store *store, bool wri
                      writes ? store_write_manifest(folder, manifest, error) : THORRING_OK, error);
 }
 
-/* Pruning comes first too, so that what a killed save left does not take this one's room. No host
- * writes until all have pruned, since two may share a folder without knowing. */
+/* The folders are pruned before the save too, to free the space that an interrupted save has left.
+ * The barrier keeps one host from pruning what another is writing, since two hosts may share a
+ * folder over NFS without knowing it. */
 thorring_status checkpoint_save(struct checkpoint_store *store, const struct position *position,
                                 struct history *history, struct error *error)
 {
@@ -79,7 +81,7 @@ static const struct listed *entry_at(const struct listing *listing, unsigned ind
     return index < listing->count ? &listing->entries[index] : &none;
 }
 
-/* `*newest` is of step 0 if no rank has one. */
+/* Finds the newest of the checkpoints that the ranks offer. Its step is 0 if no rank has one. */
 static thorring_status find_newest(struct job *job, const struct listed *own,
                                    struct manifest *newest, struct error *error)
 {
@@ -91,32 +93,37 @@ static thorring_status find_newest(struct job *job, const struct listed *own,
     return THORRING_OK;
 }
 
-struct holding {
+/* Where a rank has the checkpoint that is being restored. */
+struct copy_state {
     bool in_memory;
     bool in_own_folder;
 };
 
-/* `own` is NULL on a rank that has no copy to try. `all` tells what each rank then holds. */
+/* Loads `own`, which is NULL on a rank that has no copy, and gathers each rank's outcome in
+ * `all`. */
 static thorring_status try_loading(struct checkpoint_store *store, const struct listed *own,
-                                   struct holding *all, struct error *error)
+                                   struct copy_state *all, struct error *error)
 {
     char warning[JOB_TEXT_BYTES] = "";
     const bool has_loaded = own && !store_load(&store->folder, own, store->parameters, error);
-    const struct holding holding = {has_loaded, has_loaded && own->rank == store->folder.rank};
+    const struct copy_state copy_state = {has_loaded,
+                                          has_loaded && own->rank == store->folder.rank};
     if (own && !has_loaded)
         text_append(warning, sizeof warning, "warning: a checkpoint is damaged: %s",
                     error->message);
     TRY(job_announce(store->job, "train", warning, error));
-    return job_gather(store->job, &holding, all, sizeof holding, error);
+    return job_gather(store->job, &copy_state, all, sizeof copy_state, error);
 }
 
-/* A host that cannot take its copy costs the job some safety, and nothing else. */
-static thorring_status share_out(struct checkpoint_store *store, const struct holding *all,
-                                 unsigned holder, struct manifest manifest, struct error *error)
+/* Broadcasts the parameters from `holder`, and saves them in each folder that lacks them. A failure
+ * to save is only a warning, because training can continue with fewer copies. */
+static thorring_status copy_to_all_hosts(struct checkpoint_store *store,
+                                         const struct copy_state *all, unsigned holder,
+                                         struct manifest manifest, struct error *error)
 {
     struct job *job = store->job;
     const struct gradient *parameters = store->parameters;
-    struct holding everywhere = {true, true};
+    struct copy_state everywhere = {true, true};
     for (unsigned rank = 0; rank < job->world; rank++) {
         everywhere.in_memory &= all[rank].in_memory;
         everywhere.in_own_folder &= all[rank].in_own_folder;
@@ -146,12 +153,13 @@ thorring_status checkpoint_restore(struct checkpoint_store *store, struct histor
     struct job *job = store->job;
     struct manifest *newest = &history->kept[0];
     struct listing listing = {0};
-    struct holding all[THORRING_MAX_RANKS];
+    struct copy_state all[THORRING_MAX_RANKS];
     char warnings[JOB_TEXT_BYTES] = "";
     TRY(job_agree(job, store_list(&store->folder, &listing, warnings, sizeof warnings, error),
                   error));
     TRY(job_announce(job, "train", warnings, error));
     *history = (struct history){0};
+    /* Try the checkpoints from the newest to the oldest, until some rank can load one. */
     unsigned next = 0;
     unsigned holder;
     do {
@@ -170,5 +178,5 @@ thorring_status checkpoint_restore(struct checkpoint_store *store, struct histor
         next++;
     TRY(find_newest(job, entry_at(&listing, next), &history->kept[1], error));
     job_say(job, "train: resuming after step %" PRIu64, newest->position.step);
-    return share_out(store, all, holder, *newest, error);
+    return copy_to_all_hosts(store, all, holder, *newest, error);
 }

@@ -1,11 +1,13 @@
-/* Checkpoints across the hosts. Every function is collective. Each folder gets a whole copy, so any
- * one host can restore the job, at any world size, and a save needs no network. */
+/* Saves and restores checkpoints across the hosts. Every function is collective.
+ *
+ * Each host's folder gets a complete copy. So any one host can restore the job, at any world size,
+ * and saving sends no parameters over the network. */
 #pragma once
 
 #include "app/jobs/job.h"
 #include "app/jobs/train/store.h"
 
-/* The last two that count, newest first; a step of 0 stands for none. */
+/* The last two complete checkpoints, newest first. A step of 0 means that there is none. */
 struct history {
     struct manifest kept[2];
 };
@@ -14,15 +16,17 @@ struct checkpoint_store {
     struct job *job;
     struct gradient *parameters;
     struct store folder;
-    uint64_t identity; /* of the folder, once it is open */
-    bool writes;       /* of the ranks that share a folder, only the first */
+    uint64_t identity; /* identifies the folder across hosts; 0 until it is open */
+    bool writes;       /* this is the lowest of the ranks that share the folder */
 };
 
+/* Opens the folders, and chooses the rank that writes to each. Call it again after a shrink. */
 thorring_status checkpoint_prepare(struct checkpoint_store *store, struct error *error);
-/* Loads the newest that verifies on any host, and saves it again where it is lacking. */
+/* Loads the newest checkpoint that is intact on any host, and copies it to the hosts that lack
+ * it. */
 thorring_status checkpoint_restore(struct checkpoint_store *store, struct history *history,
                                    struct error *error);
-/* If a host cannot write it, the job is told so in `error` with `job->all_know`, and the earlier
- * ones are untouched. */
+/* If any host cannot write the checkpoint, all ranks fail with `job->all_know` set, and the earlier
+ * checkpoints are kept. */
 thorring_status checkpoint_save(struct checkpoint_store *store, const struct position *position,
                                 struct history *history, struct error *error);

@@ -1,4 +1,4 @@
-/* The model's operations, on either device. */
+/* Runs the model of program/model.h on the CPU or the GPU. */
 #pragma once
 
 #include "base/error.h"
@@ -7,8 +7,9 @@
 /* Sets the parameters to zero. */
 thorring_status model_step_begin(const struct model_step *model_step, bool on_gpu,
                                  struct error *error);
-/* Writes the gradient of the model_step's batch, and gives that batch's mean loss. */
+/* Computes the gradient for one batch, and that batch's mean loss. */
 thorring_status model_step_learn(const struct model_step *model_step, bool on_gpu, double *loss,
                                  struct error *error);
+/* Updates the parameters from the gradient. */
 thorring_status model_step_apply(const struct model_step *model_step, bool on_gpu,
                                  struct error *error);

@@ -16,8 +16,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* How much of a file may wait in the page cache for the disk. */
-#define UNWRITTEN_BYTES (16 * WINDOW_BYTES)
+/* The most data that may wait in the page cache to be written. It is enough to keep the disk
+ * busy. */
+#define MAX_DIRTY_BYTES (16 * WINDOW_BYTES)
 
 struct path {
     char text[PATH_MAX + NAME_MAX + 2];
@@ -40,7 +41,7 @@ static thorring_status sync_folder(const char *folder, struct error *error)
     return status;
 }
 
-/* A new folder's own name has to reach the disk too. */
+/* Works like mkdir -p, and also syncs the parent of each new folder so that its name is on disk. */
 static thorring_status make_folders(const char *folder, struct error *error)
 {
     for (size_t end = 0; folder[end];) {
@@ -84,12 +85,12 @@ static thorring_status list_entry(const struct store *store, const char *name,
         return THORRING_OK;
     TRY(manifest_read(path_of(store, manifest_name(step)).text, &store->job, &manifest, error));
     if (manifest.position.step != step || step == 0)
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "%s is not of the step that its name says",
+        return FAIL(error, THORRING_PROTOCOL_ERROR, "%s is for a different step than its name says",
                     path_of(store, manifest_name(step)).text);
-    unsigned place = listing->count;
-    for (; place > 0 && listing->entries[place - 1].manifest.position.step < step; place--)
-        listing->entries[place] = listing->entries[place - 1];
-    listing->entries[place] = (struct listed){manifest, store->rank};
+    unsigned index = listing->count;
+    for (; index > 0 && listing->entries[index - 1].manifest.position.step < step; index--)
+        listing->entries[index] = listing->entries[index - 1];
+    listing->entries[index] = (struct listed){manifest, store->rank};
     listing->count += listing->count < MOST_LISTED;
     return THORRING_OK;
 }
@@ -144,12 +145,13 @@ static thorring_status read_into(struct gradient *file, const char *path,
     if (file->tensor_count != 1 || file->bytes != parameters->bytes ||
         file->tensors->dtype != parameters->tensors->dtype)
         return FAIL(error, THORRING_PROTOCOL_ERROR, "%s holds other tensors", path);
-    struct gradient borrowing = *file;
-    borrowing.memory = parameters->memory;
-    borrowing.window = parameters->window;
-    borrowing.on_gpu = parameters->on_gpu;
-    borrowing.give_up = parameters->give_up;
-    return gradient_fill(&borrowing, error);
+    /* Read the file's tensor straight into the memory of the parameters. */
+    struct gradient view = *file;
+    view.memory = parameters->memory;
+    view.window = parameters->window;
+    view.on_gpu = parameters->on_gpu;
+    view.give_up = parameters->give_up;
+    return gradient_fill(&view, error);
 }
 
 thorring_status store_load(const struct store *store, const struct listed *entry,
@@ -169,16 +171,16 @@ thorring_status store_load(const struct store *store, const struct listed *entry
                : FAIL(error, THORRING_PROTOCOL_ERROR, "%s does not match its hash", path.text);
 }
 
-/* The disk starts on each piece at once, and what it has taken leaves the page cache, which would
+/* Starts writing the new data to disk, and drops older data from the page cache. The cache would
  * otherwise grow into a second copy of the parameters. */
 static thorring_status write_behind(const struct draft *draft, uint64_t written,
                                     struct error *error)
 {
     sync_file_range(draft->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-    if (written <= UNWRITTEN_BYTES)
+    if (written <= MAX_DIRTY_BYTES)
         return THORRING_OK;
-    const off_t end = (off_t)(written - UNWRITTEN_BYTES);
-    /* This wait takes the error that fsync() would report. */
+    const off_t end = (off_t)(written - MAX_DIRTY_BYTES);
+    /* This call consumes any write error, which fsync() would then no longer report. */
     if (sync_file_range(draft->fd, 0, end, SYNC_FILE_RANGE_WRITE_AND_WAIT) < 0 &&
         (errno == EIO || errno == ENOSPC))
         return FAIL(error, THORRING_UNAVAILABLE, "cannot write %s: %m", draft->path);
@@ -213,6 +215,7 @@ static thorring_status write_data(const struct store *store, struct saving *savi
     XXH3_64bits_reset(state);
     TRY(write_parameters(saving->shards, parameters, state, error));
     manifest->hash = XXH3_64bits_digest(state);
+    /* The file's name includes the hash, which is known only now. */
     COPY_TEXT(draft->path, path_of(store, manifest_data_name(manifest)).text);
     TRY(draft_commit(draft, error));
     return sync_folder(store->folder, error);
@@ -247,8 +250,10 @@ static bool has_manifest(const struct store *store, uint64_t step)
     return access(path_of(store, manifest_name(step)).text, F_OK) == 0 || errno != ENOENT;
 }
 
-static bool is_spent(const struct store *store, const char *name, const struct manifest *kept,
-                     bool manifests)
+/* Whether a file may be pruned. `manifests` selects which kind of file is considered: manifests or
+ * data. */
+static bool is_obsolete(const struct store *store, const char *name, const struct manifest *kept,
+                        bool manifests)
 {
     uint64_t step;
     bool is_manifest;
@@ -262,22 +267,24 @@ static bool is_spent(const struct store *store, const char *name, const struct m
            (step <= kept[0].position.step && has_manifest(store, kept[0].position.step));
 }
 
-/* A draft that a kill has left behind. An empty one may be some report's, still to be written. */
-static bool is_litter(DIR *folder, const char *name)
+/* Whether this is the temporary file of a killed process. An empty one is kept, because it may be a
+ * report that has been opened and not yet written. */
+static bool is_abandoned_draft(DIR *folder, const char *name)
 {
     struct stat file;
     return fnmatch(".thorring-????????????????", name, 0) == 0 &&
            fstatat(dirfd(folder), name, &file, 0) == 0 && file.st_size > 0;
 }
 
-/* Manifests go first, so that none is ever without its data. */
+/* Manifests are removed first, so that a manifest never exists without its data. */
 void store_prune(const struct store *store, const struct manifest *kept)
 {
     DIR *folder = opendir(store->folder);
     for (unsigned pass = 0; pass < 2 && folder; pass++) {
         rewinddir(folder);
         for (const struct dirent *entry; (entry = readdir(folder));)
-            if (is_spent(store, entry->d_name, kept, pass == 0) || is_litter(folder, entry->d_name))
+            if (is_obsolete(store, entry->d_name, kept, pass == 0) ||
+                is_abandoned_draft(folder, entry->d_name))
                 unlinkat(dirfd(folder), entry->d_name, 0);
     }
     if (folder)

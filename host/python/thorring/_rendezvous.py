@@ -1,8 +1,9 @@
-"""Making a communicator, with what the ranks must share passed through PyTorch's store.
+"""Creates a communicator, passing rank 0's address and the secret through PyTorch's store.
 
-A store outlives communicators, and under torchrun also the processes that made them. So rank 0
-numbers its meetings, and answers each once: with an invitation when every rank has arrived, or with
-a refusal. A meeting that has its answer before a rank arrives is an old one.
+A store outlives communicators, and under torchrun it also outlives the ranks. So rank 0 numbers
+each attempt to create a communicator, and writes one answer for it: its address once all ranks have
+arrived, or else the reason for the failure. A rank ignores an attempt that was answered before the
+rank arrived, because that attempt belongs to an earlier communicator.
 """
 
 import json
@@ -18,10 +19,10 @@ import torch.distributed as distributed
 from . import _native
 from ._errors import Failure, Verdict, check, status_name
 
-_MEETINGS = "thorring/meetings"
+_ATTEMPT_COUNTER = "thorring/meetings"
 _POLL_SECONDS = 0.01
-# The store hands its timeout to poll(), as an int of milliseconds.
-_LONGEST_STORE_SECONDS = 10**6
+# The store passes its timeout to poll() as an int of milliseconds, which must not overflow.
+_MAX_STORE_TIMEOUT_SECONDS = 10**6
 
 
 def create(config: _native.Config) -> c_void_p:
@@ -37,7 +38,9 @@ def create_through_store(
     store, config.rank, config.world = _find_store(group, seconds)
     if config.world == 1:
         return create(config)
-    return (_host if config.rank == 0 else _visit)(config, store, seconds)
+    return (_create_on_rank_0 if config.rank == 0 else _create_on_other_rank)(
+        config, store, seconds
+    )
 
 
 def _find_store(
@@ -54,85 +57,88 @@ def _find_store(
             "there is no job to join: start under torchrun, call init_process_group first, "
             "or give rank, world and rendezvous"
         )
-    timeout = timedelta(seconds=min(seconds, _LONGEST_STORE_SECONDS))
+    timeout = timedelta(seconds=min(seconds, _MAX_STORE_TIMEOUT_SECONDS))
     found: tuple[distributed.Store, int, int]
     found = next(distributed.rendezvous("env://", timeout=timeout))
     return found
 
 
-def _network() -> str:
-    """The same for processes that share a loopback interface."""
+def _network_id() -> str:
+    """Returns a string that is equal for processes that share a loopback interface."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     return boot + os.readlink("/proc/self/ns/net")
 
 
-def _absence(late: list[int], seconds: float) -> Failure:
+def _absent_failure(late: list[int], seconds: float) -> Failure:
     who = ", ".join(f"rank {rank}" for rank in late)
     verdict = Verdict("absent", tuple(late), None, f"{who} did not arrive within {seconds:g} s")
     return Failure(verdict, status_name(_native.TIMEOUT))
 
 
-def _await_networks(meeting: distributed.Store, world: int, seconds: float) -> set[bytes]:
+def _await_networks(attempt: distributed.Store, world: int, seconds: float) -> set[bytes]:
     deadline = time.monotonic() + seconds
     late = list(range(world))
-    while late := [rank for rank in late if not meeting.check([f"network/{rank}"])]:
+    while late := [rank for rank in late if not attempt.check([f"network/{rank}"])]:
         if time.monotonic() > deadline:
-            raise _absence(late, seconds)
+            raise _absent_failure(late, seconds)
         time.sleep(_POLL_SECONDS)
-    return {meeting.get(f"network/{rank}") for rank in range(world)}
+    return {attempt.get(f"network/{rank}") for rank in range(world)}
 
 
-def _host(config: _native.Config, store: distributed.Store, seconds: float) -> c_void_p:
-    meeting = distributed.PrefixStore(f"thorring/{store.add(_MEETINGS, 1)}", store)
-    invitation: dict[str, object] = {}
+def _create_on_rank_0(config: _native.Config, store: distributed.Store, seconds: float) -> c_void_p:
+    attempt = distributed.PrefixStore(f"thorring/{store.add(_ATTEMPT_COUNTER, 1)}", store)
+    answer: dict[str, object] = {}
     if not (config.secret or os.getenv("THORRING_SECRET") or os.getenv("THORRING_SECRET_FILE")):
-        invitation["secret"] = secret = secrets.token_hex(32)
+        answer["secret"] = secret = secrets.token_hex(32)
         config.secret = secret.encode()
-    troubles: list[BaseException] = []
+    callback_errors: list[BaseException] = []
 
-    def invite(rendezvous: bytes, _: object) -> None:
-        # ctypes would print an exception here, and drop it.
+    def publish_address(rendezvous: bytes, _: object) -> None:
+        # ctypes prints and discards an exception from a callback, so save it for later.
         try:
-            meeting.set("answer", json.dumps(invitation | {"at": rendezvous.decode()}))
-        except BaseException as trouble:
-            troubles.append(trouble)
+            attempt.set("answer", json.dumps(answer | {"at": rendezvous.decode()}))
+        except BaseException as error:
+            callback_errors.append(error)
 
     try:
-        meeting.set("network/0", _network())
-        one_machine = len(_await_networks(meeting, config.world, seconds)) == 1
+        attempt.set("network/0", _network_id())
+        one_machine = len(_await_networks(attempt, config.world, seconds)) == 1
         config.rendezvous = b"127.0.0.1:0" if one_machine else b"0.0.0.0:0"
-        config.on_listening = _native.OnListening(invite)
+        config.on_listening = _native.OnListening(publish_address)
         return create(config)
     except Exception as error:
-        if troubles:
-            raise troubles[0] from error
+        if callback_errors:
+            raise callback_errors[0] from error
         verdict = Verdict("aborted", (0,), None, f"rank 0 could not start: {error}")
         if isinstance(error, Failure):
             verdict = error.verdict
-        refusal = {"kind": verdict.kind, "culprits": verdict.culprits, "message": verdict.message}
-        meeting.compare_set("answer", "", json.dumps(refusal))
+        failure = {"kind": verdict.kind, "culprits": verdict.culprits, "message": verdict.message}
+        attempt.compare_set("answer", "", json.dumps(failure))
         raise
 
 
 def _await_answer(store: distributed.Store, rank: int, seconds: float) -> bytes:
     deadline = time.monotonic() + seconds
-    attended = 0
+    joined = 0
     while time.monotonic() <= deadline:
-        latest = store.add(_MEETINGS, 0)
-        meeting = distributed.PrefixStore(f"thorring/{latest}", store)
-        answered = meeting.check(["answer"])
-        if answered and latest == attended:
-            return bytes(meeting.get("answer"))
-        if not answered and latest != attended:
-            meeting.set(f"network/{rank}", _network())
-            attended = latest
-            # Rank 0 may only now have begun its own wait, and has to be given time to tell its end.
+        latest = store.add(_ATTEMPT_COUNTER, 0)
+        attempt = distributed.PrefixStore(f"thorring/{latest}", store)
+        answered = attempt.check(["answer"])
+        if answered and latest == joined:
+            return bytes(attempt.get("answer"))
+        if not answered and latest != joined:
+            attempt.set(f"network/{rank}", _network_id())
+            joined = latest
+            # Rank 0 may have only just started its own wait. Wait longer than rank 0 does, so that
+            # its answer can name the missing ranks.
             deadline = time.monotonic() + 2 * seconds
         time.sleep(_POLL_SECONDS)
-    raise _absence([0], seconds)
+    raise _absent_failure([0], seconds)
 
 
-def _visit(config: _native.Config, store: distributed.Store, seconds: float) -> c_void_p:
+def _create_on_other_rank(
+    config: _native.Config, store: distributed.Store, seconds: float
+) -> c_void_p:
     answer = json.loads(_await_answer(store, config.rank, seconds))
     if "at" not in answer:
         kind, culprits = answer["kind"], tuple(answer["culprits"])
