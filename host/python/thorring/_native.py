@@ -38,6 +38,7 @@ class Verdict(ctypes.Structure):
         ("world", c_int),
         ("ranks", RankState * MAX_RANKS),
         ("message", c_char * 1024),
+        ("abort_forced", c_int),
     )
 
 
@@ -64,6 +65,10 @@ class Config(ctypes.Structure):
         ("on_verdict", c_void_p),
         ("link_rate_bps", c_uint64),
         ("compress", c_int),
+        ("nccl_buffer_bytes", c_uint64),
+        ("nccl_threads", c_uint32),
+        ("nccl_sockets", c_uint32),
+        ("nccl_channels", c_uint64),
     )
 
 
@@ -81,6 +86,9 @@ class Info(ctypes.Structure):
         ("memory_sharers", c_int),
         ("notes", c_char_p),
         ("first_rank", c_int),
+        ("memory_advice", c_char_p),
+        ("nccl_variables", c_char_p),
+        ("nccl_topology", c_char_p),
     )
 
 
