@@ -18,10 +18,11 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from testbed import LAPTOP, Testbed
+from support.program import output_of
+from support.targets import PROGRAM, WORK, conclude, expect
+from support.testbed import LAPTOP, Testbed
 
 BENCH = Path(__file__).resolve().parent
-WORK = BENCH.parent / "build-bench"
 WORLD = 5
 MIB = 1 << 20
 
@@ -36,11 +37,11 @@ class Gradient:
         return 3 if self.size > MIB else 1000
 
     def prefix(self) -> str:
-        """Of one file a rank: distilgpt2's gradient, cut or repeated to the size."""
+        """Writes distilgpt2's gradient at this size, a file a rank, and returns the files' prefix."""
         prefix = WORK / f"{self.dtype}-{self.size}-{'random' * self.random}"
         dumped = WORK / "distilgpt2"
         if not (dumped / f"rank{WORLD - 1}.safetensors").exists():
-            output([sys.executable, BENCH / "dump_gradients.py", dumped, "--dtype=f32"])
+            output_of(sys.executable, BENCH / "dump_gradients.py", dumped, "--dtype=f32")
         for rank in range(WORLD):
             if not Path(f"{prefix}{rank}").exists():
                 tensors = load_file(dumped / f"rank{rank}.safetensors").values()
@@ -56,18 +57,11 @@ class Gradient:
 Contender = Callable[[Testbed, Gradient], list[float]]
 
 
-def output(command: Sequence[object]) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900)
-    if done.returncode != 0:
-        raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
-
-
 def run_ours(testbed: Testbed, gradient: Gradient, *flags: str) -> Any:
-    command = [BENCH.parent / "build/thorring", "run", "--device=cpu", "--engine=ring", "--json=-"]
-    command += ["--hosts", ",".join(testbed.names), "--ssh", testbed.remote_shell()]
+    command: list[object] = [PROGRAM, "run", "--device=cpu", "--engine=ring", "--json=-"]
+    command += testbed.placement()
     command += ["--input", gradient.prefix() + "{rank}", f"--steps={gradient.steps()}", *flags]
-    return json.loads(output(testbed.command(LAPTOP, command)))["results"][0]
+    return json.loads(output_of(*testbed.command(LAPTOP, command)))["results"][0]
 
 
 def ours(*flags: str) -> Contender:
@@ -97,7 +91,7 @@ def gloo(testbed: Testbed, gradient: Gradient) -> list[float]:
 
 
 def open_mpi(testbed: Testbed, gradient: Gradient) -> list[float]:
-    output(["mpicc", "-O2", BENCH / "peer_mpi.c", "-o", WORK / "peer_mpi"])
+    output_of("mpicc", "-O2", BENCH / "peer_mpi.c", "-o", WORK / "peer_mpi")
     settings = {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "mgbe0_0"}
     settings |= {"oob_tcp_if_include": "rj45", "plm_rsh_agent": str(testbed.remote_shell())}
     settings |= {"plm_rsh_no_tree_spawn": "1", "mpi_yield_when_idle": "1", "rtc": "^hwloc"}
@@ -105,7 +99,7 @@ def open_mpi(testbed: Testbed, gradient: Gradient) -> list[float]:
     command += [word for pair in settings.items() for word in ("--mca", *pair)]
     command += ["--host", ",".join(testbed.names), WORK / "peer_mpi"]
     command += [gradient.prefix(), gradient.size, gradient.steps()]
-    return [float(line) for line in output(testbed.command(LAPTOP, command)).split()]
+    return [float(line) for line in output_of(*testbed.command(LAPTOP, command)).split()]
 
 
 def iperf3(testbed: Testbed, gradient: Gradient) -> list[float]:
@@ -114,7 +108,7 @@ def iperf3(testbed: Testbed, gradient: Gradient) -> list[float]:
     with subprocess.Popen(server, stdout=subprocess.DEVNULL):
         testbed.await_listener(1, 5201)
         client = ["iperf3", "--json", "--time=3", "--omit=1", "-c", testbed.lane_address(1, 0)]
-        rate = json.loads(output(testbed.command(0, client)))["end"]["sum_received"]
+        rate = json.loads(output_of(*testbed.command(0, client)))["end"]["sum_received"]
     return [2 * (WORLD - 1) / WORLD * gradient.size * 8 / rate["bits_per_second"]]
 
 
@@ -138,10 +132,11 @@ class Case:
     rate: str | None
     gradient: Gradient
     contenders: dict[str, Contender]
-    """The target is for the best time of the `rivals` that follow the first, over the first's."""
     target: float
+    """The least ratio of the best rival's time to the first contender's."""
     most: float = math.inf
     rivals: int = 1
+    """How many of the contenders after the first count as rivals. The rest are only shown."""
     adjust: Sequence[Callable[[Testbed], None]] = ()
     mesh: bool = False
 
@@ -196,13 +191,7 @@ SAVINGS = {
 }
 
 
-def judge(ratio: float, target: float, most: float = math.inf) -> bool:
-    met = target <= ratio <= most
-    print(f"  ratio {ratio:.4f}, target {target:.3g}: {'met' if met else 'MISSED'}", flush=True)
-    return met
-
-
-def count_bytes(testbed: Testbed, name: str) -> bool:
+def count_bytes(testbed: Testbed, name: str) -> None:
     gradient, target = SAVINGS[name]
     print(f"{name}: {gradient.size // MIB} MiB of {gradient.dtype}, plain bytes over compressed")
     plain, packed = (
@@ -212,10 +201,10 @@ def count_bytes(testbed: Testbed, name: str) -> bool:
     if plain[0]["hash"] != packed[0]["hash"]:
         raise SystemExit("compression has changed the result")
     sent = [sum(rank["sent_bytes"] for rank in ranks) for ranks in (plain, packed)]
-    return judge(sent[0] / sent[1], target)
+    expect("  ratio", sent[0] / sent[1], target)
 
 
-def time_case(testbed: Testbed, name: str, rounds: int) -> bool:
+def time_case(testbed: Testbed, name: str, rounds: int) -> None:
     case = CASES[name]
     if case.mesh:
         testbed.cable_mesh()
@@ -233,13 +222,16 @@ def time_case(testbed: Testbed, name: str, rounds: int) -> bool:
         busbw = 2 * (WORLD - 1) / WORLD * size * 8 / median / 1e9
         spread = f"{min(times):.4g} to {max(times):.4g}"
         print(f"  {contender:<11}{median:9.4g} s ({spread})  busbw {busbw:.3f} Gbit/s")
-    return judge(min(medians[1 : 1 + case.rivals]) / medians[0], case.target, case.most)
+    expect("  ratio", min(medians[1 : 1 + case.rivals]) / medians[0], case.target, case.most)
 
 
-def run_case(name: str, rounds: int) -> bool:
+def run_case(name: str, rounds: int) -> None:
     lanes = 0 if name in CASES and CASES[name].mesh else 4
     with tempfile.TemporaryDirectory() as folder, Testbed(Path(folder), lanes=lanes) as testbed:
-        return time_case(testbed, name, rounds) if name in CASES else count_bytes(testbed, name)
+        if name in CASES:
+            time_case(testbed, name, rounds)
+        else:
+            count_bytes(testbed, name)
 
 
 def main() -> None:
@@ -250,8 +242,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if set(arguments.cases) - set(names) or arguments.rounds < 1:
         parser.error("unknown case, or no rounds")
-    met = [run_case(name, arguments.rounds) for name in arguments.cases or names]
-    sys.exit(0 if all(met) else 1)
+    for name in arguments.cases or names:
+        run_case(name, arguments.rounds)
+    conclude()
 
 
 if __name__ == "__main__":

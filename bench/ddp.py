@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from huggingface_hub import snapshot_download
 
-from testbed import Testbed
+from support.targets import conclude, expect
+from support.testbed import Testbed
 
 RANK = Path(__file__).with_name("ddp_rank.py")
-LOSS_TOLERANCE = 1e-5
+LOSS_PPM = 10
+"""Sums in another order round differently, so the losses may differ by this many millionths."""
 WARMUP = 2
 """DDP sends one bucket in the first step, and makes the real ones in the second."""
 
@@ -52,26 +54,18 @@ def train(testbed: Testbed, flags: list[str]) -> list[Step]:
     return [Step(*map(float, row[1:])) for row in rows]
 
 
-def judge(steps: list[Step]) -> bool:
+def report(steps: list[Step]) -> None:
     print(f"step{'Gloo':>22}{'thorring':>22}")
     for number, step in enumerate(steps, 1):
         print("{:4}{:12.7f}{:8.3f} s{:12.7f}{:8.3f} s".format(number, *step))
     errors = [abs(step.our_loss / step.gloo_loss - 1) for step in steps]
-    follows = all(error <= LOSS_TOLERANCE for error in errors)
-    print(
-        f"largest relative difference in loss {max(errors):.1e}, target {LOSS_TOLERANCE:g}:",
-        "met" if follows else "MISSED",
-    )
+    expect("largest relative difference in loss, in millionths", max(errors) * 1e6, most=LOSS_PPM)
     timed = steps[WARMUP:]
     gloo = statistics.median(step.gloo_seconds for step in timed)
     ours = statistics.median(step.our_seconds for step in timed)
     low, ratio, high = statistics.quantiles(step.gloo_seconds / step.our_seconds for step in timed)
     print(f"median step: Gloo {gloo:.3f} s, thorring {ours:.3f} s")
-    print(
-        f"Gloo's time over ours {ratio:.3f} (quartiles {low:.3f} and {high:.3f}), target 1:",
-        "met" if ratio >= 1 else "MISSED",
-    )
-    return follows and ratio >= 1
+    expect(f"Gloo's time over ours (quartiles {low:.3f}, {high:.3f})", ratio, least=1)
 
 
 def main() -> None:
@@ -97,7 +91,8 @@ def main() -> None:
     ):
         testbed.shape(arguments.rate)
         steps = train(testbed, [f"--model={model}", *flags])
-    sys.exit(0 if judge(steps) else 1)
+    report(steps)
+    conclude()
 
 
 if __name__ == "__main__":

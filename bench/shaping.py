@@ -8,7 +8,7 @@ import json
 import subprocess
 from typing import Any
 
-from targets import PROGRAM, WORK, conclude, hold, prepare, thorring
+from support.targets import PROGRAM, WORK, conclude, expect, prepare, thorring
 
 
 def measure(command: str, *flags: object) -> Any:
@@ -21,7 +21,9 @@ def hold_rates() -> None:
             flags = [f"--shaping={shaping}", f"--lanes={lanes}", f"--link-rates={rates}"]
             for result in measure("sweep", "--size=16MiB", *flags)["results"]:
                 cap = f"{lanes} x {result['link_rate_bps'] // 10**6} Mbit/s"
-                hold(f"share of the ideal rate, {shaping}, {cap}", result["efficiency"], 0.93, 1.01)
+                expect(
+                    f"share of the ideal rate, {shaping}, {cap}", result["efficiency"], 0.93, 1.01
+                )
 
 
 def hold_prediction() -> None:
@@ -29,7 +31,7 @@ def hold_prediction() -> None:
     path.write_text(json.dumps(measure("sweep", "-b1M", "-e32M", "--link-rates=1gbit")))
     (prediction,) = thorring("plan", path, "--size=320MiB")["fits"][0]["predictions"]
     (result,) = measure("run", "--size=320MiB", "--link-rate=1gbit")["results"]
-    hold(
+    expect(
         "predicted over measured, 320 MiB",
         prediction["predicted_step_s"] / result["median_s"],
         0.9,
@@ -42,7 +44,7 @@ def hold_blame() -> None:
     results = [
         measure("run", "--size=64MiB", "--link-rate=1gbit", *flags)["results"][0] for flags in cases
     ]
-    hold(
+    expect(
         "slowing by one link at a quarter of the rate",
         results[1]["median_s"] / results[0]["median_s"],
         3.8,
@@ -50,7 +52,7 @@ def hold_blame() -> None:
     )
     blamed = [(result["slow_link"], result["late_rank"]) for result in results]
     print("blamed when healthy, slowed and late:", blamed)
-    hold("which is right", blamed == [(None, None), ([2, 3], None), (None, 3)], 1, 1)
+    expect("which is right", blamed == [(None, None), ([2, 3], None), (None, 3)], 1, 1)
 
 
 def hold_instrumentation() -> None:
@@ -68,7 +70,9 @@ def hold_instrumentation() -> None:
 
     outside_steps = share("generate_run", "XXH3", "count_inexact")
     cost = share("trace_", "timeline_", "pthread_once", "vdso", "clock_gettime")
-    hold("instrumentation's share of a step, in per cent", 100 * cost / (100 - outside_steps), 0, 1)
+    expect(
+        "instrumentation's share of a step, in per cent", 100 * cost / (100 - outside_steps), 0, 1
+    )
 
 
 def main() -> None:

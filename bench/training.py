@@ -20,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from targets import PROGRAM, WORK, conclude, hold, prepare, thorring
+from support.targets import PROGRAM, WORK, conclude, expect, prepare, thorring
 
 FOLDER = WORK / "checkpoints"
 SAVING = f"--checkpoint-dir={FOLDER}/{{rank}}"
@@ -61,11 +61,13 @@ def kills() -> None:
         blows = [(chance.expovariate(1 / 0.15), signal.SIGKILL) for _ in range(12)]
         reports.append(train(*flags, blows=blows, seed=seed))
     print(f"{sum(report['restarts'] for report in reports)} restarts in all")
-    hold("runs of 50 with the right hash", sum(r["params_hash"] == right for r in reports), 50, 50)
+    expect(
+        "runs of 50 with the right hash", sum(r["params_hash"] == right for r in reports), 50, 50
+    )
     train(*flags, "--steps=20")
     shutil.rmtree(FOLDER / "0")
     wiped = train(*flags, resume=True)
-    hold("after a wipe", (wiped["resumed_step"], wiped["params_hash"]) == (20, right), 1, 1)
+    expect("after a wipe", (wiped["resumed_step"], wiped["params_hash"]) == (20, right), 1, 1)
 
 
 def shrink() -> None:
@@ -79,12 +81,12 @@ def shrink() -> None:
         for seed in range(30)
     ]
     sound = [r["ok"] and r["world"] == 3 and r["loss"] < r["first_loss"] / 4 for r in reports]
-    hold("runs of 30 with three alike and a falling loss", sum(sound), 30, 30)
+    expect("runs of 30 with three alike and a falling loss", sum(sound), 30, 30)
     seconds = [
         each["recovery_s"] for r in reports for each in r["failures"] if "recovery_s" in each
     ]
     print(f"from the verdict to the next step: a median of {statistics.median(seconds):.3f} s")
-    hold("and at most", max(seconds), 0, 0.5)
+    expect("and at most", max(seconds), 0, 0.5)
 
 
 def failures(mtbf_s: float) -> Iterable[Blow]:
@@ -114,9 +116,9 @@ def young() -> None:
         beside_calm = 1 - steps * step_s / report["time"]["total_s"]
         print(f"{every}: {report['restarts']} restarts, {lost[-1]:.1%} lost", end=" ")
         print(f"({beside_calm:.1%} beside a run with no saves or failures)")
-    hold("share lost, over the prediction", lost[0] / plan["lost"], 0.75, 1.25)
-    hold("over the share at four times the interval", lost[0] / lost[1], 0, 1)
-    hold("over the share at a quarter of it", lost[0] / lost[2], 0, 1)
+    expect("share lost, over the prediction", lost[0] / plan["lost"], 0.75, 1.25)
+    expect("over the share at four times the interval", lost[0] / lost[1], 0, 1)
+    expect("over the share at a quarter of it", lost[0] / lost[2], 0, 1)
 
 
 def peak_bytes(*flags: str) -> int:
@@ -139,10 +141,10 @@ def save() -> None:
         theirs.append(time.monotonic() - start)
     rates = [2 / statistics.median(seconds) for seconds in [ours, theirs]]
     print(f"a save writes {rates[0]:.2f} GB/s, and dd {rates[1]:.2f}")
-    hold("a save's rate over dd's", rates[0] / rates[1], 0.8, math.inf)
+    expect("a save's rate over dd's", rates[0] / rates[1], 0.8, math.inf)
     shutil.rmtree(FOLDER)
     extra_bytes = peak_bytes(*flags, SAVING) - peak_bytes(*flags)
-    hold("memory that saving adds, over the parameters", extra_bytes / 2e9, -0.01, 0.05)
+    expect("memory that saving adds, over the parameters", extra_bytes / 2e9, -0.01, 0.05)
 
 
 def main() -> None:

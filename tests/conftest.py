@@ -1,11 +1,13 @@
 import functools
 import os
+import socket
 import subprocess
 
 import pytest
 
-import testbed as testbeds
-from jobs import BUILD, Program, reserved_port, simulated
+from builds import BUILD, simulated
+from support import testbed as testbeds
+from support.program import Program
 
 
 @functools.cache
@@ -56,8 +58,11 @@ def thor():
 
 @pytest.fixture
 def rendezvous():
-    with reserved_port() as address:
-        yield address
+    """A port that is bound but not listening is kept from other programs, and not from rank 0."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 @pytest.fixture

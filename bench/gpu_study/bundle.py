@@ -16,11 +16,17 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from testbed import SEARCH_PATH
+from support.testbed import SEARCH_PATH
 
 MANIFEST = "bundle.json"
 MOST_BYTES = 50 * 10**6
-SOURCES = ["bench", "tests/system", "tests/conftest.py", "pyproject.toml"]
+SOURCES = [
+    "bench",
+    "tests/system",
+    "tests/conftest.py",
+    "pyproject.toml",
+    "host/app/launch/scripts",
+]
 PROGRAMS = ["thorring", "kernels"]
 # Without the CUDA toolkit or NCCL's header, the build goes on and leaves these out.
 NEEDED = [*PROGRAMS, "libthorring.so", "tests/streams-gpu", "tests/libsimnccl.so"]

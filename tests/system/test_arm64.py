@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobs import ROOT
+from support import ROOT
 
 CROSS = ROOT / "build-arm64"
 LIBRARIES = CROSS / "root/usr/lib/aarch64-linux-gnu"

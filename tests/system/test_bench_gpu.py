@@ -14,8 +14,11 @@ import xxhash
 from gpu_study import bundle, machine, parts, rows, xxhash_binding
 from gpu_study.outcome import Result
 
-from jobs import BUILD, ROOT, Program, built, command_line, simulated
-from testbed import LAPTOP, SEARCH_PATH
+from builds import BUILD, built, simulated
+from support import ROOT
+from support.processes import command_line
+from support.program import Program
+from support.testbed import LAPTOP, SEARCH_PATH
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import xxhash
 
 import model
 import tensors
-from jobs import ROOT
 from model import SIZE, params_hash
-from testbed import LAPTOP
+from support import ROOT
+from support.testbed import LAPTOP
 
 
 @pytest.fixture

@@ -14,8 +14,10 @@ from urllib.parse import unquote
 import pytest
 from study import tuning
 
-from jobs import BUILD, ROOT, command_line, descendants, eventually, simulated
-from testbed import LAPTOP
+from builds import BUILD, simulated
+from support import ROOT
+from support.processes import command_line, descendants, eventually
+from support.testbed import LAPTOP
 
 PARTS = ["deploy", "doctor", "selftest", "tune", "step", "sweep", "drill", "capture"]
 TOTAL_RATES = [1e9, 5e9, 10e9, 25e9, 100e9]

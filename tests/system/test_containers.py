@@ -10,9 +10,11 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from jobs import BUILD, ROOT, Program
+from builds import BUILD
 from model import SIZE, params_hash
-from testbed import LAPTOP, SEARCH_PATH
+from support import ROOT
+from support.program import Program
+from support.testbed import LAPTOP, SEARCH_PATH
 
 DOCKER = ROOT / "docker"
 SMALL = ["--size=1MB", "--device=cpu", "--json=-"]

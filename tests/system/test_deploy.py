@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from testbed import LAPTOP
+from support.testbed import LAPTOP
 
 HOSTS = "--hosts=thor0,thor1,thor2"
 

@@ -7,15 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from testbed import LAPTOP
-
-
-def hosts_of(testbed):
-    return ["--hosts", ",".join(testbed.names), "--ssh", testbed.remote_shell()]
+from support.testbed import LAPTOP
 
 
 def examine(program, testbed):
-    outcome = program.on(testbed, LAPTOP).doctor(*hosts_of(testbed))
+    outcome = program.on(testbed, LAPTOP).doctor(*testbed.placement())
     assert outcome.status == (1 if outcome.report["warnings"] else 0), outcome.err
     return outcome.report
 
@@ -85,7 +81,7 @@ def test_hosts_with_another_version_or_clock_or_out_of_reach(cpu, make_testbed, 
             f"#!/bin/sh\ncase $1 in thor1) {enter} | {early};; thor4) exit 255;; *) {enter};; esac"
         )
         ssh.chmod(0o755)
-        outcome = program.on(testbed, LAPTOP).doctor(*hosts_of(testbed)[:2], "--ssh", ssh)
+        outcome = program.on(testbed, LAPTOP).doctor(*testbed.placement()[:2], "--ssh", ssh)
     found = warnings_of(outcome.report)
     assert set(found) == {("version", "thor3"), ("ssh", "thor4"), ("clock", "thor1")}
     assert "9.9.9" in found["version", "thor3"]["message"]
@@ -98,7 +94,7 @@ def test_nccl_on_a_ring_is_refused_until_it_has_the_doctors_routes(thor, make_te
         testbed.cable_ring()
         testbed.shape("200mbit")
         program = thor.on(testbed, LAPTOP)
-        job = [*hosts_of(testbed), "--engine=nccl", "--size=1MB", "--steps=1"]
+        job = [*testbed.placement(), "--engine=nccl", "--size=1MB", "--steps=1"]
         program.run(*job).assert_refused(4, "NCCL needs a route", "thorring doctor")
         report = examine(thor, testbed)
         found = warnings_of(report, ignoring=["nsys"])

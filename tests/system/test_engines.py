@@ -4,22 +4,15 @@ import numpy as np
 import pytest
 
 import tensors
-from testbed import LAPTOP
+from support.program import hashes
+from support.testbed import LAPTOP
 
 SHAPES = {"a": ("BF16", [70001]), "b": ("F16", [9001]), "c": ("F32", [20003]), "d": ("I32", [5000])}
 ONCE = ["--steps=1", "--warmup=0"]
 
 
-def hashes(result):
-    return {rank["hash"] for rank in result["ranks"]}
-
-
 def sent(result):
     return [rank["sent_bytes"] for rank in result["ranks"]]
-
-
-def hosts_of(testbed):
-    return ["--hosts", ",".join(testbed.names), "--ssh", testbed.remote_shell()]
 
 
 def save_inputs(folder, inputs):
@@ -117,7 +110,7 @@ def test_auto_chooses_by_cabling(cpu, make_testbed, cabling, chosen, lanes):
     with make_testbed(lanes=0) as testbed:
         getattr(testbed, f"cable_{cabling}")()
         flags = ["--size=5MB", "--engine=auto", *ONCE]
-        (result,) = cpu.on(testbed, LAPTOP).run(*hosts_of(testbed), *flags).results
+        (result,) = cpu.on(testbed, LAPTOP).run(*testbed.placement(), *flags).results
     assert result["chosen"] == chosen
     for rank in result["ranks"]:
         assert [lane["sent_bytes"] for lane in rank["lanes"]] == [8000000 // lanes] * lanes

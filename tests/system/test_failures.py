@@ -11,16 +11,15 @@ from pathlib import Path
 import pytest
 
 import tensors
-from jobs import (
+from builds import simulated
+from support.processes import (
     await_communicators,
     await_ranks,
     command_line,
     descendants,
     eventually,
-    firewall,
-    simulated,
 )
-from testbed import LAPTOP
+from support.testbed import LAPTOP
 
 HOSTS = "--hosts=thor0,thor1,thor2,thor3,thor4"
 ENDLESS = ["--size=4MB", "--steps=1000000", "--timeout=1s"]
@@ -269,9 +268,9 @@ def start_on_hosts(program, testbed, *flags):
 def test_a_firewall_on_the_lanes_alone(engine, testbed, hook):
     jobs = start_on_hosts(engine, testbed, *ENDLESS)
     if hook == "input":
-        firewall(testbed, 3, hook, f"ip saddr {testbed.lane_address(2, 0)} drop")
+        testbed.firewall(3, hook, f"ip saddr {testbed.lane_address(2, 0)} drop")
     else:
-        firewall(testbed, 2, hook, f"ip daddr {testbed.lane_address(3, 0)} drop")
+        testbed.firewall(2, hook, f"ip daddr {testbed.lane_address(3, 0)} drop")
     for failure in [job.finish().failure for job in jobs]:
         assert (gist(failure), failure["agreed"]) == (("link", [], [2, 3]), True), failure[
             "message"
@@ -285,7 +284,7 @@ def test_a_cut_that_takes_a_control_connection_with_it(engine, testbed, host):
         testbed.management_address(host),
         *(testbed.lane_address(host, lane) for lane in range(4)),
     ]
-    firewall(testbed, host + 1, "input", *(f"ip saddr {address} drop" for address in addresses))
+    testbed.firewall(host + 1, "input", *(f"ip saddr {address} drop" for address in addresses))
     for failure in [job.finish().failure for job in jobs]:
         assert (gist(failure), failure["agreed"]) == (("link", [], [host, host + 1]), True), (
             failure["message"]
@@ -302,8 +301,7 @@ def test_a_pulled_cable_names_its_host(engine, testbed):
 
 def test_a_reset_connection_is_a_link_and_no_death(cpu, testbed):
     jobs = start_on_hosts(cpu, testbed, *ENDLESS)
-    firewall(
-        testbed,
+    testbed.firewall(
         3,
         "input",
         f"ip saddr {testbed.lane_address(2, 1)} meta l4proto tcp reject with tcp reset",
@@ -314,8 +312,8 @@ def test_a_reset_connection_is_a_link_and_no_death(cpu, testbed):
 
 def test_a_host_that_is_cut_off_says_that_it_was_excluded(engine, testbed):
     cut_off, *others = start_on_hosts(engine, testbed, *ENDLESS)
-    firewall(testbed, 0, "output", "oifname != lo drop")
-    firewall(testbed, 0, "input", "iifname != lo drop")
+    testbed.firewall(0, "output", "oifname != lo drop")
+    testbed.firewall(0, "input", "iifname != lo drop")
     for job in others:
         assert gist(job.finish().failure) == ("unresponsive", [0], None)
     assert gist(cut_off.finish().failure) == ("excluded", [], None)
@@ -345,7 +343,7 @@ def test_a_step_of_many_timeouts_on_one_slow_link_is_no_failure(engine, make_tes
 
 def test_packet_loss_is_no_failure(engine, testbed):
     for host in range(5):
-        firewall(testbed, host, "input", "numgen random mod 100 lt 2 drop")
+        testbed.firewall(host, "input", "numgen random mod 100 lt 2 drop")
     flags = ["--size=4MB", "--steps=3", "--timeout=5s"]
     for job in start_ranks([engine.on(testbed, host) for host in range(5)], "thor0:29500", *flags):
         assert job.finish().results

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensors
-import testbed
+from support import testbed
 
 SHAPES = {
     "h.0.weight": ("BF16", [33, 77]),

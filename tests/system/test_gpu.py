@@ -5,13 +5,11 @@ import json
 
 import pytest
 
-from jobs import BUILD, ROOT, Program, built, simulated
+from builds import BUILD, built, simulated
+from support import ROOT
+from support.program import Program, hashes
 
 SMALL = ["--size=600004", "--steps=1", "--segment-size=16KiB"]
-
-
-def hashes(result):
-    return {rank["hash"] for rank in result["ranks"]}
 
 
 def paths(result):

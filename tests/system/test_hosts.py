@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tensors
-from jobs import await_ranks, command_line, descendants, eventually
-from testbed import LAPTOP
+from support.processes import await_ranks, command_line, descendants, eventually
+from support.testbed import LAPTOP
 
 HOSTS = "--hosts=thor0,thor1,thor2,thor3,thor4"
 

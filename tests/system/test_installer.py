@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from jobs import ROOT, Program
+from support import ROOT
+from support.program import Program
 
 TOOLS = {
     "sudo": '[ "$1" != -n ] || shift; exec "$@"',

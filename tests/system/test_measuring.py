@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-import testbed as testbeds
-from jobs import await_ranks, command_line, eventually
-from testbed import LAPTOP
+from support import testbed as testbeds
+from support.processes import await_ranks, command_line, eventually
+from support.testbed import LAPTOP
 
 HOSTS = "--hosts=thor0,thor1,thor2,thor3,thor4"
 SHORT = ["--size=8MiB", "--warmup=0", "--steps=2"]

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from jobs import await_ranks, command_line, eventually
-from testbed import LAPTOP
+from support.processes import await_ranks, command_line, eventually
+from support.testbed import LAPTOP
 
 ON_A_THOR_AND_A_GPU = pytest.mark.parametrize(
     "gpu", ["thor", pytest.param("real", marks=pytest.mark.gpu)], indirect=True
@@ -25,7 +25,7 @@ time.sleep(200)
 
 
 def start_on_hosts(program, testbed, command, *flags):
-    where = ["--hosts", ",".join(testbed.names), "--ssh", testbed.remote_shell()]
+    where = testbed.placement()
     return program.on(testbed, LAPTOP).spawn(command, "--json=-", *where, *flags)
 
 

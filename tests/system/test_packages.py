@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
-from jobs import BUILD, ROOT, Program
+from builds import BUILD
+from support import ROOT
+from support.program import Program, output_of
 
 CONSUMER = """
 cmake_minimum_required(VERSION 3.25)
@@ -16,18 +18,6 @@ project(consumer C)
 add_executable(sum sum.c)
 target_link_libraries(sum PRIVATE thorring::thorring)
 """
-
-
-def output_of(*argv, **keywords):
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=200, **keywords)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def need(*tools):
-    for tool in tools:
-        if not shutil.which(tool):
-            pytest.skip(f"{tool} is not installed")
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from jobs import BUILD, Program, built, command_line, eventually
-from testbed import LAPTOP
+from builds import BUILD, built
+from support.processes import command_line, eventually
+from support.program import Program
+from support.testbed import LAPTOP
 
 Event = collections.namedtuple("Event", "name start end payload")
 SMALL = ["-n3", "--size=600kB", "--steps=2"]

@@ -2,26 +2,18 @@
 
 import platform
 import re
-import shutil
-import subprocess
 
 import pytest
 
-from jobs import BUILD, ROOT, Program, built, simulated
+from builds import BUILD, built, simulated, tool
+from support import ROOT
+from support.program import Program, output_of
 
 
 def passes(program, *argv):
     outcome = program.spawn(*argv).finish()
     assert outcome.status == 0, outcome.out + outcome.err
     return outcome.out
-
-
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
-
-
-def output_of(*argv):
-    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def long(*values):
@@ -161,7 +153,9 @@ def test_training(build, tmp_path):
 @pytest.mark.parametrize("name", [long("arithmetic"), "codec"])
 def test_neon(tmp_path, name):
     sources = [*ROOT.glob("host/lib/device/cpu/*.c"), ROOT / f"tests/unit/{name}.c"]
-    sources += [ROOT / path for path in ["host/lib/common/names.c", "host/base/error.c", "cuda/absent.c"]]
+    sources += [
+        ROOT / path for path in ["host/lib/common/names.c", "host/base/error.c", "cuda/absent.c"]
+    ]
     flags = ["-O3", "-static", "-ffp-contract=off", "-D_GNU_SOURCE", "-Wall", "-Werror"]
     flags += [f"-I{ROOT / folder}" for folder in ["host", "host/include", "cuda"]]
     output_of(tool("aarch64-linux-gnu-gcc"), *flags, *sources, "-lm", "-o", tmp_path / "neon")

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jobs import ROOT, Program
+from support import ROOT
+from support.program import Program, output_of
 
 TORCHRUN = shutil.which("torchrun")
 RANKS = Path(__file__).with_name("torch_ranks.py")
@@ -23,12 +24,6 @@ pytestmark = [
     pytest.mark.skipif(not TORCHRUN, reason="PyTorch is not installed: no torchrun on the PATH"),
     pytest.mark.xdist_group("python"),
 ]
-
-
-def output_of(*argv, **keywords):
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=200, **keywords)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def python():

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from jobs import eventually
+from support.processes import eventually
 
 
 def test_every_rank_writes_the_whole_report(cpu, rendezvous, tmp_path):

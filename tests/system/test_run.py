@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import tensors
-from jobs import await_ranks, command_line, eventually, simulated
+from builds import simulated
+from support.processes import await_ranks, command_line, eventually
 
 
 def test_the_example(cpu):

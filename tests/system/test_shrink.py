@@ -8,9 +8,9 @@ import time
 import pytest
 
 import model
-from jobs import await_communicators, await_ranks, firewall
 from model import SIZE, params_hash
-from testbed import LAPTOP
+from support.processes import await_communicators, await_ranks
+from support.testbed import LAPTOP
 
 SHRINK = [SIZE, "--on-failure=shrink", "--timeout=1s"]
 # Paced, so that the job outlasts what the test does to it.
@@ -127,8 +127,8 @@ def test_a_partition_leaves_one_job(cpu, testbed):
     jobs = start_on_hosts(cpu, testbed, *SLOW, "--lanes=mgbe0_0")
     for host in range(2):
         others = "{ 0.0.0.12-0.0.0.14 }"
-        firewall(testbed, host, "input", f"ip saddr & 0.0.0.255 {others} drop")
-        firewall(testbed, host, "output", f"ip daddr & 0.0.0.255 {others} drop")
+        testbed.firewall(host, "input", f"ip saddr & 0.0.0.255 {others} drop")
+        testbed.firewall(host, "output", f"ip daddr & 0.0.0.255 {others} drop")
     outcomes = [job.finish() for job in jobs]
     assert all(outcome.failure for outcome in outcomes[:2])
     assert len({outcome.trained["params_hash"] for outcome in outcomes[2:]}) == 1

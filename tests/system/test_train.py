@@ -9,10 +9,10 @@ from contextlib import suppress
 import pytest
 
 import model
-from jobs import command_line, descendants
 from model import COUNT, SIZE, params_hash
+from support.processes import command_line, descendants
+from support.testbed import LAPTOP
 from tensors import direct_reduce
-from testbed import LAPTOP
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("BF16", 2), ("F16", 2), ("F32", 4)])

@@ -13,6 +13,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from support import ROOT
+
+SCRIPTS = ROOT / "host/app/launch/scripts"
+"""The program builds its own private networks with these scripts."""
+
 LAPTOP = -1
 """The switch's own namespace, from which jobs are launched."""
 
@@ -38,16 +43,15 @@ class Testbed:
         self.one_subnet = one_subnet
         self.holders: dict[int, subprocess.Popen[bytes]] = {}
         self.servers: list[subprocess.Popen[bytes]] = []
-        self._hold(LAPTOP, ["unshare", *USER_NAMESPACE])
-        # A macvlan over a bridge reports no speed, where a veth reports 10 Gbit/s.
-        self.shell(LAPTOP, "ip link add office type bridge; ip link set office up")
-        for switch in range(lanes):
-            self.shell(LAPTOP, f"ip link add sw{switch} type bridge; ip link set sw{switch} up")
-        self._plug_in_management(LAPTOP)
+        bridges = ["office", *(f"sw{lane}" for lane in range(lanes))]
+        self._hold(LAPTOP, ["unshare", *USER_NAMESPACE], SCRIPTS / "network_switch.sh", *bridges)
+        self._configure(LAPTOP)
         for host in range(hosts):
-            self._hold(host, self.command(LAPTOP, ["unshare"]))
-            self._plug_in_management(host)
-            self._plug_in_lanes(host)
+            cables = [word for lane in range(lanes) for word in self._cable_to_switch(host, lane)]
+            join = [SCRIPTS / "network_join.sh", self.holders[LAPTOP].pid, 0, *cables, "--"]
+            self._hold(host, self.command(LAPTOP, ["unshare"]), *join, "sh", "-c", "echo; exec cat")
+        for host in range(hosts):
+            self._configure(host)
         self.await_links()
 
     def __enter__(self) -> "Testbed":
@@ -125,6 +129,13 @@ class Testbed:
             self.cable((near, far), names, subnet)
         self.await_links()
 
+    def firewall(self, host: int, hook: str, *rules: str) -> None:
+        """Adds nftables rules to a host's "input" or "output" hook."""
+        chain = f"add chain ip t {hook} {{ type filter hook {hook} priority 0; }}"
+        lines = ["add table ip t", chain, *(f"add rule ip t {hook} {rule}" for rule in rules)]
+        command = self.command(host, ["nft", "-f", "-"])
+        subprocess.run(command, input="\n".join(lines), text=True, check=True)
+
     def sent_bytes(self, host: int) -> dict[str, int]:
         """By interface, as the kernel counts them."""
         rows = [line.split() for line in self.shell(host, "cat /proc/net/dev").splitlines()[2:]]
@@ -144,6 +155,10 @@ class Testbed:
         )
         path.chmod(0o755)
         return path
+
+    def placement(self) -> list[object]:
+        """The flags that start one rank on each host, for use from the laptop."""
+        return ["--hosts", ",".join(self.names), "--ssh", self.remote_shell()]
 
     def start_sshd(self) -> str:
         """Runs a real sshd on every host, and returns the ssh command that logs in to them."""
@@ -184,13 +199,23 @@ class Testbed:
                 raise TimeoutError(f"on host {host}, '{script}' prints nothing")
             time.sleep(0.02)
 
-    def _hold(self, host: int, unshare: list[str]) -> None:
-        holder = subprocess.Popen(
-            [*unshare, "--net", "--mount", "--uts", "sh", "-c", "echo; exec cat"],
+    def _cable_to_switch(self, host: int, lane: int) -> list[object]:
+        """An uncapped cable, as network_join.sh takes it."""
+        bridge = f"sw{0 if self.one_subnet else lane}"
+        address = f"{self.lane_address(host, lane)}/24"
+        return [self.lanes[lane], address, f"port{host}_{lane}", bridge, 0]
+
+    def _hold(self, host: int, unshare: list[str], *script: object) -> None:
+        """Starts a script in new namespaces. It prints a line when ready, and then holds them."""
+        self.holders[host] = subprocess.Popen(
+            [*unshare, "--net", "--mount", "--uts", "sh", *map(str, script)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        self.holders[host] = holder
+
+    def _configure(self, host: int) -> None:
+        """Waits for a host's namespaces, and gives the host its name and its management port."""
+        holder = self.holders[host]
         if holder.stdout is None or not holder.stdout.readline():
             raise OSError("cannot make a network namespace")
         # As on Ubuntu, a host's own name stands for 127.0.1.1.
@@ -205,24 +230,11 @@ class Testbed:
         hosts_file.write_text("\n".join(lines) + "\n")
         mount = shlex.join(["mount", "--bind", str(hosts_file), "/etc/hosts"])
         self.shell(host, f"hostname {name}; {mount}; ip link set lo up")
-
-    def _plug_in_management(self, host: int) -> None:
-        holder = self.holders[host].pid
+        # A macvlan over a bridge reports no speed, where a veth reports 10 Gbit/s.
         self.shell(
-            LAPTOP, f"ip link add name rj45 netns {holder} link office type macvlan mode bridge"
+            LAPTOP, f"ip link add name rj45 netns {holder.pid} link office type macvlan mode bridge"
         )
         address = self.management_address(host)
         self.shell(host, f"ip address add {address}/24 dev rj45; ip link set rj45 up")
-
-    def _plug_in_lanes(self, host: int) -> None:
-        for lane, name in enumerate(self.lanes):
-            port = f"port{host}_{lane}"
-            self.shell(
-                LAPTOP,
-                f"ip link add {port} type veth peer name {name} netns {self.holders[host].pid};"
-                f"ip link set {port} master sw{0 if self.one_subnet else lane} up",
-            )
-            address = self.lane_address(host, lane)
-            self.shell(host, f"ip address add {address}/24 dev {name}; ip link set {name} up")
-        if self.one_subnet:
+        if self.one_subnet and host != LAPTOP:
             self.shell(host, "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore")
