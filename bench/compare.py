@@ -37,7 +37,7 @@ class Gradient:
         return 3 if self.size > MIB else 1000
 
     def prefix(self) -> str:
-        """Writes distilgpt2's gradient at this size, a file a rank, and returns the files' prefix."""
+        """Writes distilgpt2's gradient at this size, one file a rank, and returns their prefix."""
         prefix = WORK / f"{self.dtype}-{self.size}-{'random' * self.random}"
         dumped = WORK / "distilgpt2"
         if not (dumped / f"rank{WORLD - 1}.safetensors").exists():

@@ -1,11 +1,10 @@
 import functools
-import os
 import socket
 import subprocess
 
 import pytest
 
-from builds import BUILD, simulated
+from builds import BUILD, simulated, tool
 from support import testbed as testbeds
 from support.program import Program
 
@@ -69,6 +68,7 @@ def rendezvous():
 def make_testbed(tmp_path):
     if not testbeds.available():
         pytest.skip("network namespaces need root or unprivileged user namespaces")
+    tool("nft")
     return functools.partial(testbeds.Testbed, tmp_path)
 
 
@@ -80,6 +80,5 @@ def testbed(make_testbed):
 
 @pytest.fixture
 def ssh(testbed):
-    if not os.path.exists("/usr/sbin/sshd"):
-        pytest.skip("sshd is not installed")
+    tool("sshd")
     return testbed.start_sshd()

@@ -14,18 +14,17 @@ import xxhash
 from gpu_study import bundle, machine, parts, rows, xxhash_binding
 from gpu_study.outcome import Result
 
-from builds import BUILD, built, simulated
+from builds import BUILD, built, simulated, tool
 from support import ROOT
 from support.processes import command_line
 from support.program import Program
-from support.testbed import LAPTOP, SEARCH_PATH
+from support.testbed import LAPTOP
 
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     built("tests/libsimnccl.so")
-    if not shutil.which("nft", path=SEARCH_PATH):
-        pytest.skip("nft is not installed")
+    tool("nft")
     folder = tmp_path_factory.mktemp("prepared") / "bundle"
     outcome = Program(ROOT / "bench/gpu").spawn("prepare", "--no-build", folder).finish()
     assert outcome.status == 0, outcome.err

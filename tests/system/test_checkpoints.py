@@ -10,6 +10,7 @@ import xxhash
 
 import model
 import tensors
+from builds import tool
 from model import SIZE, params_hash
 from support import ROOT
 from support.testbed import LAPTOP
@@ -171,7 +172,7 @@ def test_what_a_killed_save_left_does_not_take_the_next_ones_room(
 
 
 def traced(program, log, *flags):
-    strace = shutil.which("strace") or pytest.skip("strace is not installed")
+    strace = tool("strace")
     return replace(program, prefix=(strace, "-qqfy", "-o", log, *flags))
 
 

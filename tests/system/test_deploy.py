@@ -1,11 +1,11 @@
 """`thorring deploy`, to hosts that have their own home folders and cannot see this checkout."""
 
-import os
 import shutil
 from dataclasses import replace
 
 import pytest
 
+from builds import tool
 from support.testbed import LAPTOP
 
 HOSTS = "--hosts=thor0,thor1,thor2"
@@ -14,8 +14,7 @@ HOSTS = "--hosts=thor0,thor1,thor2"
 @pytest.fixture
 def fresh(make_testbed, tmp_path):
     """Gives the testbed, the ssh flags, a folder that only the laptop sees, and the homes."""
-    if not os.path.exists("/usr/sbin/sshd"):
-        pytest.skip("sshd is not installed")
+    tool("sshd")
     checkout = tmp_path / "checkout"
     checkout.mkdir()
     homes = [tmp_path / f"home {host}" for host in range(3)]
@@ -79,8 +78,7 @@ def test_a_host_that_fails_is_named_and_the_others_are_served(cpu, fresh):
 
 @pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish", "tcsh", "bsd-csh"])
 def test_remote_scripts_pass_through_any_login_shell(cpu, tmp_path, shell):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
+    tool(shell)
     folder = tmp_path / 'it\'s !a \\\\ "$HOME" `x` \\'
     folder.mkdir()
     ssh = tmp_path / "ssh"

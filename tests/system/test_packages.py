@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from builds import BUILD
+from builds import BUILD, tool
 from support import ROOT
 from support.program import Program, output_of
 
@@ -98,7 +98,7 @@ def test_find_package(prefix, source, tmp_path, rendezvous):
     ],
 )
 def test_fetch_content(source, tmp_path, rendezvous, flags):
-    need("git")
+    tool("git")
     origin = tmp_path / "origin"
     for folder in ["cmake", "cuda", "host"]:
         shutil.copytree(ROOT / folder, origin / folder)
@@ -119,7 +119,7 @@ def test_fetch_content(source, tmp_path, rendezvous, flags):
 
 
 def test_the_man_page_has_every_flag_under_its_command(prefix):
-    need("groff")
+    tool("groff")
     page = prefix / "share/man/man1/thorring.1"
     shown = subprocess.run(
         ["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True
@@ -154,7 +154,8 @@ def test_completion_offers_every_command_and_flag(prefix):
 
 
 def test_the_deb_runs_the_main_job(tmp_path, monkeypatch):
-    need("dpkg-shlibdeps", "file")
+    tool("dpkg-shlibdeps")
+    tool("file")
     monkeypatch.chdir(tmp_path)
     output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (package,) = tmp_path.glob("thorring_*.deb")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from builds import BUILD, built
+from builds import BUILD, built, tool
 from support.processes import command_line, eventually
 from support.program import Program
 from support.testbed import LAPTOP
@@ -23,8 +23,7 @@ SMALL = ["-n3", "--size=600kB", "--steps=2"]
 @pytest.fixture(autouse=True)
 def needs_nsys():
     built("tests/libsimcuda.so")
-    if not shutil.which("nsys"):
-        pytest.skip("nsys is not installed")
+    tool("nsys")
 
 
 def query(report, statement):

@@ -2,17 +2,17 @@
 
 import json
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
+
+from builds import tool
 
 EXAMPLE_SUMS = [15, 65, 115, 165, 215]
 
 
 def under(program, launcher, *flags):
-    if not shutil.which(launcher):
-        pytest.skip(f"{launcher} is not installed")
+    tool(launcher)
     return replace(program, prefix=(launcher, *flags)).given(THORRING_SECRET="s")
 
 

@@ -85,7 +85,7 @@ static json_t *write_dictionary(const struct dictionary *dictionary)
 {
     json_t *object = json_object();
     LIST_FOR_EACH(entry, dictionary->entries)
-        json_object_set_new(object, entry->name, write_text(entry->value, SIZE_MAX));
+        json_object_set_new(object, entry->name, write_text(entry->value, PTRDIFF_MAX));
     return object;
 }
 
@@ -96,7 +96,7 @@ static json_t *write_value(const struct field *field, const void *value)
     const struct maybe_real *real = value;
     const struct maybe_flag *flag = value;
     if (field->names)
-        return write_text(field->names(*(const unsigned *)value), SIZE_MAX);
+        return write_text(field->names(*(const unsigned *)value), PTRDIFF_MAX);
     switch (field->type) {
     case FIELD_FLAG: return json_boolean(*(const bool *)value);
     case FIELD_INT: return json_integer(*(const int *)value);
@@ -105,7 +105,7 @@ static json_t *write_value(const struct field *field, const void *value)
     case FIELD_UINT64: return json_integer(*(const int64_t *)value);
     case FIELD_REAL: return json_real(*(const double *)value);
     case FIELD_TEXT_ARRAY: return write_text(value, field->value_bytes);
-    case FIELD_TEXT_POINTER: return write_text(*(char *const *)value, SIZE_MAX);
+    case FIELD_TEXT_POINTER: return write_text(*(char *const *)value, PTRDIFF_MAX);
     case FIELD_MAYBE_INT: return integer->known ? json_integer(integer->value) : NULL;
     case FIELD_MAYBE_REAL: return real->known ? json_real(real->value) : NULL;
     case FIELD_MAYBE_FLAG: return flag->known ? json_boolean(flag->value) : NULL;
