@@ -15,25 +15,15 @@ void error_format(struct error *error, thorring_status status, const char *forma
 
 thorring_status blame(struct error *error, thorring_failure kind, int rank)
 {
-    error->kind = (int16_t)kind;
-    error->rank = (int16_t)rank;
+    error->kind = kind;
+    error->rank = rank;
     return error->status;
 }
 
-thorring_status blame_link(struct error *error, unsigned from, unsigned to, unsigned world)
+thorring_status blame_link(struct error *error, unsigned from, unsigned to)
 {
-    error->further = (uint16_t)((to + world - from - 1) % world);
+    error->link_to = (int)to;
     return blame(error, THORRING_FAILURE_LINK, (int)from);
-}
-
-void error_sanitize(struct error *error, unsigned world)
-{
-    error->message[sizeof error->message - 1] = '\0';
-    if (error->status == THORRING_IN_PROGRESS || error->status >= THORRING_BUFFERS_IN_USE)
-        error->status = THORRING_PROTOCOL_ERROR;
-    if (!error->status || !thorring_failure_name(error->kind) || error->rank < -1 ||
-        error->rank >= (int)world)
-        blame(error, THORRING_FAILURE_NONE, 0);
 }
 
 void verdict_from_error(thorring_verdict *verdict, const struct error *error)

@@ -8,12 +8,14 @@
 extern "C" {
 #endif
 
+enum { ERROR_MESSAGE_BYTES = 1016 };
+
 struct error {
     thorring_status status;
-    char message[1014];
-    int16_t kind;     /* a thorring_failure, where the cause is the job's */
-    int16_t rank;     /* with a kind: the culprit, or where the failed link starts, or -1 */
-    uint16_t further; /* how far that link ends beyond its right-hand neighbour */
+    char message[ERROR_MESSAGE_BYTES];
+    thorring_failure kind; /* NONE unless a rank or a link has failed */
+    int rank;              /* with a kind: the culprit, the sending rank of a failed link, or -1 */
+    int link_to;           /* with THORRING_FAILURE_LINK: the receiving rank of the failed link */
 };
 
 /* Fills in the error and evaluates to its status. The arguments may refer to the old message. */
@@ -27,10 +29,8 @@ void error_format(struct error *error, thorring_status status, const char *forma
 
 /* Gives a failed `error` a kind, and returns its status. */
 thorring_status blame(struct error *error, thorring_failure kind, int rank);
-thorring_status blame_link(struct error *error, unsigned from, unsigned to, unsigned world);
+thorring_status blame_link(struct error *error, unsigned from, unsigned to);
 
-/* Makes an error that came from another rank safe to use. */
-void error_sanitize(struct error *error, unsigned world);
 /* All that an error says, where the ranks have not voted. */
 void verdict_from_error(thorring_verdict *verdict, const struct error *error);
 

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 #include "lib/bootstrap/rendezvous.h"
 #include "lib/transport/mailbox.h"
+#include "lib/transport/wire_error.h"
 
 #include <sodium.h>
 #include <sys/socket.h>
@@ -30,7 +31,7 @@ static void read_requests(int fd)
         struct join_request request = {0};
         memcpy(&request, mailbox.body, mailbox.header.bytes);
         member_sanitize(&request.member);
-        error_sanitize(&request.problem, first.world);
+        wire_error_sanitize(&request.problem, first.world);
         REQUIRE(member_check(&request.member, &first, &error) || request.member.rank < first.world);
         REQUIRE(strlen(request.problem.message) < sizeof request.problem.message);
     }

@@ -66,3 +66,24 @@ def test_strangers_delay_nobody(cpu, rendezvous):
             strangers.enter_context(eventually(connect)).sendall(words)
         assert cpu.rank(rendezvous, 1, 2, "--example").finish().results
         assert host.finish().results
+
+
+def test_a_rank_0_of_another_protocol_version_is_named(cpu):
+    challenge = b"thorring" + (2).to_bytes(8, "little") + bytes(32)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        guest = cpu.rank(f"127.0.0.1:{listener.getsockname()[1]}", 1, 2, "--example")
+        with listener.accept()[0] as connection:
+            connection.sendall(challenge)
+            guest.finish().assert_refused(3, "another version of thorring", "protocol version 2")
+
+
+def test_a_caller_of_another_protocol_version_is_named(cpu, rendezvous):
+    def hang_up_on_the_challenge():
+        address = ("127.0.0.1", int(rendezvous.split(":")[1]))
+        with contextlib.suppress(ConnectionRefusedError), socket.create_connection(address) as call:
+            return call.recv(48, socket.MSG_WAITALL)
+
+    host = cpu.rank(rendezvous, 0, 2, "--example", "--join-timeout=2s")
+    assert eventually(hang_up_on_the_challenge).startswith(b"thorring\3")
+    host.finish().assert_refused(3, "missing: rank 1", "same version of thorring")

@@ -91,7 +91,7 @@ static void strike(struct actor *actor)
     struct error aborted = {THORRING_ABORTED, "it aborted", THORRING_FAILURE_ABORTED, NO_RANK};
     actor->struck_ns = actor->world->now_ns;
     if (actor->mishap == ABORT)
-        monitor_report_trouble(&actor->monitor, &aborted);
+        monitor_report_error(&actor->monitor, &aborted);
     else if (actor->mishap == KILL)
         end_process(actor);
     else if (actor->mishap >= CUT)
@@ -127,7 +127,7 @@ static thorring_status work(struct actor *actor, bool *busy, struct error *error
 {
     struct node *node = &actor->node;
     struct scenario *scenario = node->scenario;
-    if (actor->monitor.own->trouble.status || suffers(actor, HANG) || suffers(actor, SKIP) ||
+    if (actor->monitor.own->local_error.status || suffers(actor, HANG) || suffers(actor, SKIP) ||
         suffers(actor, LATE) || node->calls_done == scenario->calls)
         return THORRING_OK;
     if (!node->in_call) {
@@ -145,7 +145,7 @@ static thorring_status work(struct actor *actor, bool *busy, struct error *error
     if (node_step(node, busy, error) != THORRING_OK) {
         if (error->status == THORRING_MISMATCH)
             blame(error, THORRING_FAILURE_MISMATCH, NO_RANK);
-        monitor_report_trouble(&actor->monitor, error);
+        monitor_report_error(&actor->monitor, error);
     } else if (node->pipeline.done) {
         if (!node_end_call(node))
             return FAIL(error, THORRING_MISMATCH, "rank %u has a wrong result", node->rank);

@@ -1,6 +1,7 @@
 #include "lib/bootstrap/dialer.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #define HEAD_START_NS (250 * MS)
 
@@ -34,6 +35,27 @@ void dialer_aim(struct dialer *dialer, const in_addr_t *addresses, unsigned coun
                 add(dialer, addresses[i]);
 }
 
+/* Fails if the peer has refused the call for a reason that trying again cannot change. */
+static thorring_status check_refusal(const struct dialer *dialer, const struct handshake *call,
+                                     struct error *error)
+{
+    if (call->state != HANDSHAKE_FAILED)
+        return THORRING_OK;
+    if (call->cause == EKEYREJECTED)
+        return FAIL(error, THORRING_DENIED,
+                    "rank %u at %s:%u refused the connection: wrong secret; give every rank the "
+                    "same THORRING_SECRET",
+                    dialer->claim.to, address_text(call->peer).text, dialer->port);
+    if (call->cause == EPROTONOSUPPORT)
+        return FAIL(
+            error, THORRING_MISMATCH,
+            "rank %u at %s:%u runs another version of thorring: it has protocol version %" PRIu64
+            ", and this rank has protocol version %d; install the same build on every host",
+            dialer->claim.to, address_text(call->peer).text, dialer->port,
+            call->transcript.challenge.protocol, PROTOCOL_VERSION);
+    return THORRING_OK;
+}
+
 thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *error)
 {
     bool pending = false;
@@ -43,13 +65,7 @@ thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *err
             dialer_drop(dialer);
             return THORRING_OK;
         }
-        if (call->state == HANDSHAKE_FAILED &&
-            (call->cause == EKEYREJECTED || call->cause == EPROTONOSUPPORT))
-            return FAIL(error, call->cause == EKEYREJECTED ? THORRING_DENIED : THORRING_MISMATCH,
-                        "rank %u at %s:%u refused us: %s; every rank needs the same version and "
-                        "the same THORRING_SECRET",
-                        dialer->claim.to, address_text(call->peer).text, dialer->port,
-                        handshake_trouble(call));
+        TRY(check_refusal(dialer, call, error));
         pending |= handshake_pending(call);
     }
 

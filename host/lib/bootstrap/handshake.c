@@ -6,13 +6,6 @@
 #include <sodium.h>
 #include <string.h>
 
-#define MAGIC "thorring"
-#define RESPONSE_BYTES (NONCE_BYTES + sizeof(struct claim) + PROOF_BYTES)
-
-/* Raised whenever anything that ranks send to each other changes. */
-enum { PROTOCOL = 2 };
-enum refusal { ACCEPTED, WRONG_SECRET, WRONG_RANK };
-
 _Static_assert(KEY_BYTES == crypto_auth_KEYBYTES && PROOF_BYTES == crypto_auth_BYTES, "HMAC sizes");
 
 static void fail(struct handshake *handshake, int cause)
@@ -66,7 +59,7 @@ void handshake_call(struct handshake *handshake, const struct settings *settings
     *handshake = (struct handshake){.state = HANDSHAKE_AWAIT_CHALLENGE,
                                     .peer = route->address,
                                     .settings = settings,
-                                    .transcript.claim = claim};
+                                    .transcript.response.claim = claim};
     handshake->fd = socket_connect(route);
     if (handshake->fd < 0)
         fail(handshake, errno);
@@ -76,8 +69,8 @@ void handshake_greet(struct handshake *handshake, const struct settings *setting
 {
     *handshake =
         (struct handshake){.fd = fd, .peer = socket_peer_address(fd), .settings = settings};
-    memcpy(handshake->transcript.challenge.magic, MAGIC, strlen(MAGIC));
-    handshake->transcript.challenge.protocol = PROTOCOL;
+    memcpy(handshake->transcript.challenge.magic, HANDSHAKE_MAGIC, strlen(HANDSHAKE_MAGIC));
+    handshake->transcript.challenge.protocol = PROTOCOL_VERSION;
     randombytes_buf(handshake->transcript.challenge.nonce, NONCE_BYTES);
     transmit(handshake, &handshake->transcript.challenge, sizeof handshake->transcript.challenge,
              HANDSHAKE_AWAIT_RESPONSE);
@@ -85,41 +78,42 @@ void handshake_greet(struct handshake *handshake, const struct settings *setting
 
 static void respond(struct handshake *handshake)
 {
-    if (memcmp(handshake->transcript.challenge.magic, MAGIC, strlen(MAGIC)) != 0) {
+    if (memcmp(handshake->transcript.challenge.magic, HANDSHAKE_MAGIC, strlen(HANDSHAKE_MAGIC)) !=
+        0) {
         fail(handshake, EPROTO);
-    } else if (handshake->transcript.challenge.protocol != PROTOCOL) {
+    } else if (handshake->transcript.challenge.protocol != PROTOCOL_VERSION) {
         fail(handshake, EPROTONOSUPPORT);
     } else {
-        randombytes_buf(handshake->transcript.nonce, NONCE_BYTES);
-        prove(handshake, false, handshake->transcript.proof);
-        transmit(handshake, &handshake->transcript.challenge + 1, RESPONSE_BYTES,
+        randombytes_buf(handshake->transcript.response.nonce, NONCE_BYTES);
+        prove(handshake, false, handshake->transcript.response.proof);
+        transmit(handshake, &handshake->transcript.response, sizeof handshake->transcript.response,
                  HANDSHAKE_AWAIT_ANSWER);
     }
 }
 
 static void answer(struct handshake *handshake)
 {
-    const struct claim *claim = &handshake->transcript.claim;
-    if (!proven(handshake, false, handshake->transcript.proof))
-        handshake->answer.refusal = WRONG_SECRET;
+    const struct claim *claim = &handshake->transcript.response.claim;
+    if (!proven(handshake, false, handshake->transcript.response.proof))
+        handshake->answer.refusal = ANSWER_WRONG_SECRET;
     else if (claim->to != handshake->settings->rank)
-        handshake->answer.refusal = WRONG_RANK;
+        handshake->answer.refusal = ANSWER_WRONG_RANK;
     else
         prove(handshake, true, handshake->answer.proof);
     transmit(handshake, &handshake->answer, sizeof handshake->answer, HANDSHAKE_AWAIT_COMMITMENT);
     /* Garbage fails the proof too, but is not worth reporting as a wrong secret. */
     bool plausible = claim->purpose == PURPOSE_JOIN && claim->epoch == 0 && claim->to == 0 &&
                      claim->from > 0 && claim->from < THORRING_MAX_RANKS;
-    if (handshake->answer.refusal != ACCEPTED)
+    if (handshake->answer.refusal != ANSWER_ACCEPTED)
         fail(handshake,
-             handshake->answer.refusal == WRONG_SECRET && plausible ? EKEYREJECTED : EPROTO);
+             handshake->answer.refusal == ANSWER_WRONG_SECRET && plausible ? EKEYREJECTED : EPROTO);
 }
 
 static void conclude(struct handshake *handshake)
 {
-    if (handshake->answer.refusal == WRONG_RANK)
+    if (handshake->answer.refusal == ANSWER_WRONG_RANK)
         fail(handshake, EBADSLT);
-    else if (handshake->answer.refusal != ACCEPTED ||
+    else if (handshake->answer.refusal != ANSWER_ACCEPTED ||
              !proven(handshake, true, handshake->answer.proof))
         fail(handshake, EKEYREJECTED);
     else
@@ -134,8 +128,11 @@ void handshake_advance(struct handshake *handshake)
             respond(handshake);
         break;
     case HANDSHAKE_AWAIT_RESPONSE:
-        if (collect(handshake, &handshake->transcript.challenge + 1, RESPONSE_BYTES))
+        if (collect(handshake, &handshake->transcript.response,
+                    sizeof handshake->transcript.response))
             answer(handshake);
+        else if (handshake->cause == EPIPE && handshake->received_bytes == 0)
+            handshake->cause = ECONNABORTED;
         break;
     case HANDSHAKE_AWAIT_ANSWER:
         if (collect(handshake, &handshake->answer, sizeof handshake->answer))

@@ -10,23 +10,7 @@
 
 #include "lib/common/settings.h"
 #include "lib/transport/socket.h"
-
-enum purpose { PURPOSE_JOIN, PURPOSE_CONTROL, PURPOSE_DATA };
-enum { NONCE_BYTES = 32, PROOF_BYTES = 32 };
-
-struct claim {
-    uint64_t epoch; /* 0 when joining */
-    uint32_t purpose;
-    uint16_t from;
-    uint16_t to;
-};
-
-/* This is connection `index` of the `total` that make a link, and belongs to the link's `lane`. */
-struct commitment {
-    uint16_t index;
-    uint16_t total;
-    uint16_t lane;
-};
+#include "lib/transport/wire.h"
 
 enum handshake_state {
     HANDSHAKE_IDLE,
@@ -41,24 +25,19 @@ enum handshake_state {
 struct handshake {
     enum handshake_state state;
     int fd;
-    int cause; /* after a failure, an errno: EKEYREJECTED for a wrong secret */
+    /* After a failure, an errno. EKEYREJECTED is a wrong secret, EPROTONOSUPPORT is another
+     * protocol version, and ECONNABORTED is a caller that hung up without answering the challenge.
+     */
+    int cause;
     in_addr_t peer;
     const struct settings *settings;
     size_t received_bytes;
+    /* The proofs are computed over this. */
     struct {
-        struct {
-            char magic[8];
-            uint64_t protocol;
-            uint8_t nonce[NONCE_BYTES];
-        } challenge;
-        uint8_t nonce[NONCE_BYTES];
-        struct claim claim;
-        uint8_t proof[PROOF_BYTES];
-    } transcript; /* the response starts at its `nonce` */
-    struct {
-        uint64_t refusal;
-        uint8_t proof[PROOF_BYTES];
-    } answer;
+        struct challenge challenge;
+        struct challenge_response response;
+    } transcript;
+    struct handshake_answer answer;
     struct commitment commitment;
 };
 

@@ -98,8 +98,11 @@ static void note_denials(struct listener *listener)
     for (struct handshake *at = listener->arrivals; at < listener->arrivals + LISTENER_ARRIVALS;
          at++) {
         if (at->state == HANDSHAKE_FAILED && at->cause == EKEYREJECTED) {
-            listener->denied_rank = at->transcript.claim.from;
+            listener->denied_rank = at->transcript.response.claim.from;
             listener->denied_address = at->peer;
+            handshake_drop(at);
+        } else if (at->state == HANDSHAKE_FAILED && at->cause == ECONNABORTED) {
+            listener->hung_up_address = at->peer;
             handshake_drop(at);
         }
     }
@@ -145,7 +148,7 @@ bool listener_take(struct listener *listener, enum purpose purpose, uint64_t epo
 {
     for (struct handshake *at = listener->arrivals; at < listener->arrivals + LISTENER_ARRIVALS;
          at++) {
-        const struct claim *claim = &at->transcript.claim;
+        const struct claim *claim = &at->transcript.response.claim;
         if (at->state == HANDSHAKE_DONE && claim->purpose == purpose && claim->epoch == epoch) {
             *admission = (struct admission){at->fd, *claim, at->commitment};
             at->state = HANDSHAKE_IDLE;

@@ -17,6 +17,8 @@ struct listener {
     unsigned next_arrival; /* slots are taken in turn, so this is also the oldest */
     int denied_rank;       /* the last that was claimed with a wrong secret, or -1 */
     in_addr_t denied_address;
+    /* The last caller that hung up on the challenge, as another protocol version does; or 0. */
+    in_addr_t hung_up_address;
 };
 
 struct admission {

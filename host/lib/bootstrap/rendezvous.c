@@ -1,6 +1,7 @@
 #include "lib/bootstrap/rendezvous.h"
 
 #include "base/thread.h"
+#include "lib/transport/wire_error.h"
 
 #include <arpa/inet.h>
 #include <sodium.h>
@@ -79,11 +80,7 @@ thorring_status rendezvous_hold(struct rendezvous *rendezvous, const struct sett
         status = settings->rank == 0 ? rendezvous_host(rendezvous, error)
                                      : rendezvous_join(rendezvous, error);
     }
-    if (self->problem.status) {
-        *error = self->problem;
-        return error->status;
-    }
-    return status;
+    return self->problem.status ? error_from_wire(error, &self->problem) : status;
 }
 
 void rendezvous_close(struct rendezvous *rendezvous)

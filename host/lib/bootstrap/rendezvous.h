@@ -5,13 +5,6 @@
 #include "lib/bootstrap/listener.h"
 #include "lib/bootstrap/roster.h"
 
-enum { MESSAGE_JOIN = 1, MESSAGE_ROSTER, MESSAGE_REFUSAL };
-
-struct join_request {
-    struct member member;
-    struct error problem; /* why this rank cannot take part, so that the others need not wait */
-};
-
 struct rendezvous {
     const struct settings *settings;
     uint64_t deadline_ns;

@@ -1,6 +1,7 @@
 /* Rank 0's side of the rendezvous. */
 #include "lib/bootstrap/rendezvous.h"
 #include "lib/transport/mailbox.h"
+#include "lib/transport/wire_error.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -26,16 +27,16 @@ struct reception {
     bool joined[THORRING_MAX_RANKS];
     unsigned expected; /* the largest world that anyone has claimed */
     unsigned heard;
-    struct error refusal;
+    struct wire_error refusal; /* why the job cannot start, once that is known */
 };
 
-static void refuse(struct reception *reception, const struct error *reason)
+static void refuse(struct reception *reception, struct error *reason)
 {
     if (reception->refusal.status)
         return;
-    reception->refusal = *reason;
     if (reason->status == THORRING_MISMATCH && !reason->kind)
-        blame(&reception->refusal, THORRING_FAILURE_MISMATCH, -1);
+        blame(reason, THORRING_FAILURE_MISMATCH, NO_RANK);
+    reception->refusal = error_to_wire(reason);
     struct rendezvous *rendezvous = reception->rendezvous;
     const uint64_t linger_ns = settings_regroup(rendezvous->settings) ? 0 : LINGER_NS;
     rendezvous->deadline_ns = min_u64(rendezvous->deadline_ns, now_ns() + linger_ns);
@@ -52,16 +53,14 @@ static thorring_status enrol(struct reception *reception, struct guest *guest, s
     memcpy(&request, guest->mailbox.body, sizeof request);
     struct member *member = &request.member;
     member_sanitize(member);
-    error_sanitize(&request.problem, THORRING_MAX_RANKS);
+    wire_error_sanitize(&request.problem, THORRING_MAX_RANKS);
     member->seen_at = socket_peer_address(guest->mailbox.fd);
     guest->rank = (int)(member->rank % THORRING_MAX_RANKS);
     reception->heard++;
     reception->expected = (unsigned)max_u64(reception->expected, member->world);
 
-    if (request.problem.status) {
-        *error = request.problem;
-        return error->status;
-    }
+    if (request.problem.status)
+        return error_from_wire(error, &request.problem);
     TRY(member_check(member, &members[0], error));
     if (reception->joined[member->rank])
         return FAIL(error, THORRING_MISMATCH,
@@ -112,7 +111,7 @@ static thorring_status serve(struct reception *reception, struct error *error)
             attend(reception, &reception->guests[i]);
 
     struct admission admission;
-    size_t outbox_bytes = roster_bytes(rendezvous->settings->world) + 2 * sizeof(struct error);
+    size_t outbox_bytes = roster_bytes(rendezvous->settings->world) + 2 * sizeof(struct wire_error);
     while (reception->guest_count < MAX_GUESTS &&
            listener_take(&rendezvous->listener, PURPOSE_JOIN, 0, &admission)) {
         struct guest *guest = &reception->guests[reception->guest_count];
@@ -157,6 +156,11 @@ static void name_the_missing(const struct reception *reception, struct error *er
         text_append(error->message, sizeof error->message,
                     "; a caller from %s that claimed rank %d had a wrong secret",
                     address_text(listener->denied_address).text, listener->denied_rank);
+    if (listener->hung_up_address)
+        text_append(error->message, sizeof error->message,
+                    "; a caller from %s hung up when rank 0 announced protocol version %d, so "
+                    "check that every host has the same version of thorring",
+                    address_text(listener->hung_up_address).text, PROTOCOL_VERSION);
 }
 
 static thorring_status gather(struct reception *reception, struct error *error)
@@ -178,8 +182,7 @@ static thorring_status gather(struct reception *reception, struct error *error)
     if (!reception->refusal.status)
         return THORRING_OK;
     answer(reception, MESSAGE_REFUSAL, refusal);
-    *error = reception->refusal;
-    return error->status;
+    return error_from_wire(error, &reception->refusal);
 }
 
 static thorring_status hand_out_roster(struct reception *reception, struct error *error)

@@ -3,6 +3,7 @@
 #include "lib/bootstrap/dialer.h"
 #include "lib/bootstrap/rendezvous.h"
 #include "lib/transport/mailbox.h"
+#include "lib/transport/wire_error.h"
 
 #include <netdb.h>
 #include <string.h>
@@ -89,10 +90,11 @@ static thorring_status read_answer(struct rendezvous *rendezvous, const struct m
                                    struct error *error)
 {
     unsigned world = rendezvous->settings->world;
-    if (mailbox->header.type == MESSAGE_REFUSAL && mailbox->header.bytes == sizeof *error) {
-        memcpy(error, mailbox->body, sizeof *error);
-        error_sanitize(error, THORRING_MAX_RANKS);
-        TRY(error->status);
+    struct wire_error refusal;
+    if (mailbox->header.type == MESSAGE_REFUSAL && mailbox->header.bytes == sizeof refusal) {
+        memcpy(&refusal, mailbox->body, sizeof refusal);
+        wire_error_sanitize(&refusal, THORRING_MAX_RANKS);
+        TRY(error_from_wire(error, &refusal));
     }
     if (mailbox->header.type != MESSAGE_ROSTER || mailbox->header.bytes != roster_bytes(world))
         return FAIL(error, THORRING_PROTOCOL_ERROR, "rank 0 sent a malformed roster");

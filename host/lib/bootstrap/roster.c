@@ -9,7 +9,7 @@ void member_sanitize(struct member *member)
 {
     TERMINATE(member->version);
     TERMINATE(member->host);
-    TERMINATE(member->machine.boot);
+    TERMINATE(member->boot_id);
     interfaces_sanitize(&member->interfaces);
 }
 
@@ -91,7 +91,7 @@ unsigned roster_count(const struct roster *roster, unsigned rank,
 
 bool members_share_machine(const struct member *a, const struct member *b)
 {
-    return strcmp(a->machine.boot, b->machine.boot) == 0;
+    return strcmp(a->boot_id, b->boot_id) == 0;
 }
 
 bool members_share_gpu(const struct member *a, const struct member *b)
@@ -101,5 +101,5 @@ bool members_share_gpu(const struct member *a, const struct member *b)
 
 bool members_share_loopback(const struct member *a, const struct member *b)
 {
-    return members_share_machine(a, b) && a->machine.network == b->machine.network;
+    return members_share_machine(a, b) && a->network_namespace == b->network_namespace;
 }

@@ -5,33 +5,6 @@
 #include "lib/common/settings.h"
 #include "lib/transport/interfaces.h"
 
-struct member {
-    char version[16];
-    uint32_t rank;
-    uint32_t world;
-    char host[HOST_NAME_BYTES];
-    struct machine_id machine;
-    uint64_t segment_bytes;
-    uint64_t link_rate_bps;
-    in_addr_t seen_at; /* where rank 0 saw it call from */
-    uint16_t port;
-    uint8_t engine;
-    uint8_t device;
-    uint8_t asked_device;
-    uint8_t offers_peer_path;
-    uint8_t gpu_uuid[16];
-    uint8_t compress;
-    uint8_t first_rank; /* this and the ports are for comm/membership.h */
-    uint16_t beacon_port;
-    uint16_t reserved_port;
-    struct interfaces interfaces;
-};
-
-struct roster {
-    uint64_t epoch; /* random: it tells this communicator's traffic from any other's */
-    struct member members[];
-};
-
 static inline size_t roster_bytes(unsigned world)
 {
     return sizeof(struct roster) + world * sizeof(struct member);

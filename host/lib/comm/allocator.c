@@ -1,5 +1,6 @@
-/* Memory of the kind that suits a communicator. */
-#include "lib/comm/comm.h"
+#include "lib/comm/allocator.h"
+
+#include "lib/comm/result.h"
 #include "lib/device/pages.h"
 
 #include <inttypes.h>
@@ -75,6 +76,26 @@ static thorring_status allocate(thorring_comm *comm, uint64_t bytes, void **memo
     return status;
 }
 
+thorring_status comm_await_idle(thorring_comm *comm, struct error *error)
+{
+    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
+    pthread_mutex_lock(&comm->allocations_lock);
+    if (atomic_load(&comm->abort_hung) &&
+        comm->engine->ops->halt(comm->engine, now_ns() + timeout_ns))
+        atomic_store(&comm->abort_hung, false);
+    pthread_mutex_unlock(&comm->allocations_lock);
+    if (atomic_load(&comm->abort_hung))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "the abort has not returned, so the GPU or NCCL may still use this "
+                    "communicator's memory");
+    if (!engine_may_free(&comm->context))
+        return FAIL(error, THORRING_BUFFERS_IN_USE,
+                    "work on the GPU is still running after %g s, so its memory cannot be freed or "
+                    "used again yet",
+                    to_seconds(timeout_ns));
+    return THORRING_OK;
+}
+
 static thorring_status deallocate(thorring_comm *comm, const void *memory, struct error *error)
 {
     if (!comm)
@@ -99,13 +120,13 @@ static thorring_status deallocate(thorring_comm *comm, const void *memory, struc
 thorring_status thorring_alloc(thorring_comm *comm, uint64_t bytes, void **memory)
 {
     struct error error;
-    return published(comm, allocate(comm, bytes, memory, &error), &error);
+    return publish_result(comm, allocate(comm, bytes, memory, &error), &error);
 }
 
 thorring_status thorring_free(thorring_comm *comm, void *memory)
 {
     struct error error;
-    return memory ? published(comm, deallocate(comm, memory, &error), &error) : THORRING_OK;
+    return memory ? publish_result(comm, deallocate(comm, memory, &error), &error) : THORRING_OK;
 }
 
 void allocator_close(thorring_comm *comm, bool release)

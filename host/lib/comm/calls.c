@@ -1,5 +1,6 @@
 /* The collective calls. One that is refused here has not begun, and the communicator goes on. */
-#include "lib/comm/comm.h"
+#include "lib/comm/queue.h"
+#include "lib/comm/result.h"
 
 #include <inttypes.h>
 
@@ -81,7 +82,7 @@ static thorring_status make_call(thorring_comm *comm, const struct arguments *gi
 static thorring_status call(thorring_comm *comm, struct arguments given, thorring_request *request)
 {
     struct error error;
-    return published(comm, make_call(comm, &given, request, &error), &error);
+    return publish_result(comm, make_call(comm, &given, request, &error), &error);
 }
 
 thorring_status thorring_all_reduce(const void *input, void *output, uint64_t count,
@@ -150,16 +151,17 @@ static thorring_status plant(thorring_comm *comm, const thorring_fault *fault, s
 thorring_status thorring_plant_fault(thorring_comm *comm, const thorring_fault *fault)
 {
     struct error error;
-    return published(comm, plant(comm, fault, &error), &error);
+    return publish_result(comm, plant(comm, fault, &error), &error);
 }
 
 static thorring_status ask(thorring_comm *comm, thorring_request request, bool wait)
 {
     struct error error;
-    return published(comm,
-                     comm ? queue_outcome(&comm->queue, request, wait, &error)
-                          : FAIL(&error, THORRING_INVALID_ARGUMENT, "the communicator is NULL"),
-                     &error);
+    return publish_result(comm,
+                          comm
+                              ? queue_outcome(&comm->queue, request, wait, &error)
+                              : FAIL(&error, THORRING_INVALID_ARGUMENT, "the communicator is NULL"),
+                          &error);
 }
 
 thorring_status thorring_wait(thorring_comm *comm, thorring_request request)

@@ -1,7 +1,13 @@
-/* Making and ending a communicator. */
 #include "lib/comm/comm.h"
 
 #include "base/thread.h"
+#include "lib/bootstrap/links.h"
+#include "lib/comm/allocator.h"
+#include "lib/comm/queue.h"
+#include "lib/comm/result.h"
+#include "lib/engine/nccl/nccl.h"
+#include "lib/engine/pipeline/native.h"
+#include "lib/transport/wire_error.h"
 
 #include <stdlib.h>
 
@@ -25,7 +31,7 @@ static thorring_status open_device(struct engine_context *context, struct error 
     if (needs_gpu)
         return FAIL(error, THORRING_UNAVAILABLE, "%s needs an NVIDIA GPU, and %s",
                     engine_is_nccl(settings->engine) ? "NCCL" : "the cuda device", error->message);
-    NOTE(context, "running on the CPU: %s\n", error->message);
+    notes_add(&context->notes, "running on the CPU: %s", error->message);
     return THORRING_OK;
 }
 
@@ -36,16 +42,17 @@ static void introduce(struct engine_context *context, struct join_request *self)
     struct member *member = &self->member;
     struct error problem;
     if (interfaces_find(settings->lanes, &member->interfaces, &problem) != THORRING_OK ||
-        open_device(context, &problem) != THORRING_OK)
-        error_format(&self->problem, problem.status, "%s: %s", context->failure.who,
-                     problem.message);
+        open_device(context, &problem) != THORRING_OK) {
+        error_format(&problem, problem.status, "%s: %s", context->failure.who, problem.message);
+        self->problem = error_to_wire(&problem);
+    }
     const struct gpu *gpu = context->gpu;
     context->info = (thorring_info){.rank = (int)settings->rank,
                                     .world = (int)settings->world,
                                     .host = settings->host,
                                     .device = gpu ? THORRING_DEVICE_CUDA : THORRING_DEVICE_CPU,
                                     .gpu = gpu ? gpu->name : "",
-                                    .notes = context->notes,
+                                    .notes = context->notes.text,
                                     .memory_advice = "",
                                     .nccl_variables = "",
                                     .nccl_topology = ""};
@@ -53,7 +60,9 @@ static void introduce(struct engine_context *context, struct join_request *self)
     COPY_TEXT(member->host, settings->host);
     member->rank = settings->rank;
     member->world = settings->world;
-    member->machine = machine_identify();
+    const struct machine_id machine = machine_identify();
+    COPY_TEXT(member->boot_id, machine.boot);
+    member->network_namespace = machine.network;
     member->segment_bytes = settings->segment_bytes;
     member->link_rate_bps = settings->link_rate_bps;
     member->engine = (uint8_t)settings->engine;
@@ -89,11 +98,11 @@ static thorring_status open_engine(thorring_comm *comm, struct rendezvous *rende
                                    struct error *error)
 {
     struct engine_context *context = &comm->context;
-    TRY(links_connect(context, rendezvous, error));
+    TRY(links_connect(&context->links, rendezvous, &context->failure, &context->notes, error));
     rendezvous_close(rendezvous);
     TRY((engine_is_nccl(context->settings.engine) ? nccl_open : native_open)(context, &comm->engine,
                                                                              error));
-    context->info.lane_count = (int)context->lanes.count;
+    context->info.lane_count = (int)context->links.lanes.count;
     TRY(measure_memory(context, error));
     TRY(queue_start(comm, error));
     /* No rank returns success while another can still fail to start. */
@@ -166,7 +175,7 @@ static bool dismantle(thorring_comm *comm)
         control_observe(context->control, NULL, NULL);
     bool stopped = !comm->engine || comm->engine->ops->close(comm->engine);
     control_stop(context->control);
-    links_close(context);
+    links_close(&context->links, context->settings.world);
     membership_close(&comm->membership);
     allocator_close(comm, stopped);
     if (context->gpu && stopped)
@@ -178,49 +187,18 @@ static bool dismantle(thorring_comm *comm)
     return stopped;
 }
 
-thorring_status comm_await_idle(thorring_comm *comm, struct error *error)
-{
-    const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
-    pthread_mutex_lock(&comm->allocations_lock);
-    if (atomic_load(&comm->abort_hung) &&
-        comm->engine->ops->halt(comm->engine, now_ns() + timeout_ns))
-        atomic_store(&comm->abort_hung, false);
-    pthread_mutex_unlock(&comm->allocations_lock);
-    if (atomic_load(&comm->abort_hung))
-        return FAIL(error, THORRING_BUFFERS_IN_USE,
-                    "the abort has not returned, so the GPU or NCCL may still use this "
-                    "communicator's memory");
-    if (!engine_may_free(&comm->context))
-        return FAIL(error, THORRING_BUFFERS_IN_USE,
-                    "work on the GPU is still running after %g s, so its memory cannot be freed or "
-                    "used again yet",
-                    to_seconds(timeout_ns));
-    return THORRING_OK;
-}
-
-thorring_status published(thorring_comm *comm, thorring_status status, const struct error *error)
-{
-    if (status == THORRING_OK || status == THORRING_IN_PROGRESS)
-        return status;
-    if (!comm || !error->kind || !failure_raised(&comm->context.failure))
-        return error_publish(error, NULL);
-    thorring_verdict verdict = comm->context.failure.verdict;
-    verdict.abort_ns = atomic_load(&comm->abort_ns);
-    verdict.abort_forced = atomic_load(&comm->context.abort_forced);
-    return error_publish(error, &verdict);
-}
-
 thorring_status comm_make(const struct settings *settings, const struct membership *parent,
                           thorring_comm **made, struct error *error)
 {
     thorring_comm *comm = *made = calloc(1, sizeof *comm);
     if (!comm)
-        return published(NULL, FAIL_MEMORY(error), error);
+        return publish_result(NULL, FAIL_MEMORY(error), error);
     comm->context.settings = *settings;
+    comm->context.notes.settings = &comm->context.settings;
     comm->context.failure.wakeup = -1;
     pthread_mutex_init(&comm->allocations_lock, NULL);
     queue_init(&comm->queue);
-    thorring_status status = published(comm, build(comm, parent, error), error);
+    thorring_status status = publish_result(comm, build(comm, parent, error), error);
     if (status == THORRING_OK)
         return THORRING_OK;
     *made = NULL;
@@ -238,12 +216,12 @@ thorring_status thorring_comm_create(const thorring_config *config, thorring_com
     struct error error;
     struct settings settings;
     if (!created)
-        return published(
+        return publish_result(
             NULL,
             FAIL(&error, THORRING_INVALID_ARGUMENT, "there is nowhere to put the communicator"),
             &error);
     *created = NULL;
-    TRY(published(NULL, settings_read(config, &settings, &error), &error));
+    TRY(publish_result(NULL, settings_read(config, &settings, &error), &error));
     thorring_status status = comm_make(&settings, NULL, created, &error);
     explicit_bzero(settings.key, sizeof settings.key);
     return status;
@@ -257,7 +235,7 @@ void thorring_comm_abort(thorring_comm *comm, const char *reason)
     atomic_fetch_add(&comm->aborting, 1);
     error_format(&error, THORRING_ABORTED, "aborted the job%s%s", reason ? ": " : "",
                  reason ? reason : "");
-    published(comm, control_fail(comm->context.control, &error), &error);
+    publish_result(comm, control_fail(comm->context.control, &error), &error);
     atomic_fetch_sub(&comm->aborting, 1);
 }
 
@@ -279,8 +257,8 @@ const thorring_info *thorring_comm_info(const thorring_comm *comm)
 
 const thorring_lane *thorring_comm_lane(const thorring_comm *comm, int lane)
 {
-    return comm && (unsigned)lane < comm->context.lanes.count
-               ? &comm->context.lanes.list[lane].shown
+    return comm && (unsigned)lane < comm->context.links.lanes.count
+               ? &comm->context.links.lanes.list[lane].shown
                : NULL;
 }
 

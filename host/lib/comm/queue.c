@@ -1,8 +1,7 @@
-/* Runs calls in the order made: on the caller's thread when it waits and nothing is ahead of it,
- * and otherwise on a thread of our own. */
+#include "lib/comm/queue.h"
+
 #include "base/thread.h"
 #include "base/trace.h"
-#include "lib/comm/comm.h"
 
 #include <inttypes.h>
 

@@ -5,7 +5,9 @@
  * out. The survivors must be a majority of the job's first world: any two such groups share a rank,
  * so no two can both go on. */
 #include "base/thread.h"
+#include "lib/comm/allocator.h"
 #include "lib/comm/comm.h"
+#include "lib/comm/result.h"
 
 #include <sodium.h>
 #include <sys/epoll.h>
@@ -170,10 +172,10 @@ thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smal
     if (smaller)
         *smaller = NULL;
     if (!failed || !smaller || !failure_raised(&failed->context.failure))
-        return published(NULL,
-                         FAIL(&error, THORRING_INVALID_ARGUMENT,
-                              "only a communicator that has failed can be shrunk"),
-                         &error);
+        return publish_result(NULL,
+                              FAIL(&error, THORRING_INVALID_ARGUMENT,
+                                   "only a communicator that has failed can be shrunk"),
+                              &error);
     /* This stops the engine, if no call has yet. */
     thorring_status status = thorring_barrier(failed) == THORRING_BUFFERS_IN_USE
                                  ? comm_await_idle(failed, &error)

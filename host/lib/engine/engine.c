@@ -4,23 +4,6 @@
 #include "base/thread.h"
 #include "base/trace.h"
 
-void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen)
-{
-    if (lanes->count == LENGTH(lanes->list))
-        return;
-    struct lane *lane = &lanes->list[lanes->count++];
-    COPY_TEXT(lane->name, name);
-    lane->shown = (thorring_lane){lane->name, speed_mbps * 1000000, chosen};
-}
-
-int lanes_find(const struct lanes *lanes, const char *name)
-{
-    for (unsigned i = 0; i < lanes->count; i++)
-        if (strcmp(lanes->list[i].name, name) == 0)
-            return (int)i;
-    return -1;
-}
-
 thorring_status engine_give_way(struct engine_context *context, thorring_path path,
                                 struct error *error)
 {
@@ -30,7 +13,8 @@ thorring_status engine_give_way(struct engine_context *context, thorring_path pa
     if (context->settings.path == path)
         return FAIL(error, THORRING_UNAVAILABLE, "the %s path is unavailable: %s",
                     thorring_path_name(path), error->message);
-    NOTE(context, "the %s path gave way to staged: %s\n", thorring_path_name(path), error->message);
+    notes_add(&context->notes, "the %s path gave way to staged: %s", thorring_path_name(path),
+              error->message);
     return THORRING_OK;
 }
 

@@ -2,24 +2,10 @@
 #pragma once
 
 #include "gpu.h"
+#include "lib/common/notes.h"
 #include "lib/health/control.h"
-#include "lib/transport/channel.h"
-
-/* The connections that one rank has made to another. */
-struct link {
-    unsigned channel_count;
-    struct channel channels[MAX_CHANNELS];
-};
-
-struct lane {
-    thorring_lane shown;
-    char name[IF_NAMESIZE];
-};
-
-struct lanes {
-    unsigned count;
-    struct lane list[THORRING_MAX_LANES + 1];
-};
+#include "lib/transport/link.h"
+#include "lib/transport/socket.h"
 
 /* All that the communicator has made before its engine, and frees after it. */
 struct engine_context {
@@ -27,25 +13,22 @@ struct engine_context {
     struct failure failure;
     struct roster *roster;
     struct control *control;
-    struct gpu *gpu;     /* NULL on the CPU device */
-    struct link *dialed; /* by peer, as is the next; empty where there is none */
-    struct link *accepted;
-    enum { LINKS_RING, LINKS_STAR, LINKS_ALL } reach; /* a star has the ring's links too */
-    struct lanes lanes; /* those to the right first; an engine may add to them */
+    struct gpu *gpu; /* NULL on the CPU device */
+    struct links links;
     thorring_info info;
     thorring_timing timing;
-    char notes[2048];
+    struct notes notes;
     atomic_bool abort_forced; /* as in thorring_verdict */
 };
 
 static inline struct link *link_to_right(const struct engine_context *context)
 {
-    return &context->dialed[right_of(context->settings.rank, context->settings.world)];
+    return &context->links.dialed[right_of(context->settings.rank, context->settings.world)];
 }
 
 static inline struct link *link_from_left(const struct engine_context *context)
 {
-    return &context->accepted[left_of(context->settings.rank, context->settings.world)];
+    return &context->links.accepted[left_of(context->settings.rank, context->settings.world)];
 }
 
 struct planted_faults {
@@ -81,17 +64,6 @@ struct engine_ops {
 struct engine {
     const struct engine_ops *ops;
 };
-
-/* Both are collective, and set `*engine` as soon as there is something to close. */
-thorring_status native_open(struct engine_context *context, struct engine **engine,
-                            struct error *error);
-thorring_status nccl_open(struct engine_context *context, struct engine **engine,
-                          struct error *error);
-
-/* Does nothing if the list is full. */
-void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen);
-int lanes_find(const struct lanes *lanes, const char *name);
-#define NOTE(context, ...) text_append((context)->notes, sizeof(context)->notes, __VA_ARGS__)
 
 /* After `error` has kept us from a path: fails if it was forced, and otherwise notes the change. */
 thorring_status engine_give_way(struct engine_context *context, thorring_path path,

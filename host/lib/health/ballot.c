@@ -1,9 +1,4 @@
-/* Single-decree Paxos, carried in heartbeats. A rank calls a ballot by promising it; once a
- * majority has promised the same, it accepts the latest finding that any of them has accepted, or
- * else its own; the others follow; and a majority that has accepted one ballot has fixed the
- * verdict. The lowest rank that is heard calls first, and the next steps in if nothing comes of it.
- */
-#include "lib/health/monitor.h"
+#include "lib/health/ballot.h"
 
 enum { LONGEST_QUEUE = 4 };
 

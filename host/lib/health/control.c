@@ -1,11 +1,13 @@
+#include "lib/health/control.h"
+
 #include "base/thread.h"
-#include "lib/health/state.h"
+#include "lib/health/control_thread.h"
 
 #include <stdlib.h>
 
 static thorring_status open_peers(struct control *control, int *fds, struct error *error)
 {
-    size_t message_bytes = sizeof(struct message_header) + share_capacity(control);
+    size_t message_bytes = sizeof(struct message_header) + piece_capacity(control);
     for (unsigned rank = 0; rank < control->settings->world; rank++) {
         struct peer *peer = &control->peers[rank];
         int fd = fds[rank];
@@ -13,10 +15,10 @@ static thorring_status open_peers(struct control *control, int *fds, struct erro
         if (fd < 0)
             continue;
         TRY(mailbox_open(
-            &peer->mailbox, fd, max_u64(share_capacity(control), sizeof(struct heartbeat)),
-            SHARES_AHEAD * message_bytes + HEARTBEAT_ROOM + 2 * sizeof(struct heartbeat), error));
-        peer->shares = malloc(SHARES_AHEAD * share_capacity(control));
-        if (!peer->shares)
+            &peer->mailbox, fd, max_u64(piece_capacity(control), sizeof(struct heartbeat)),
+            PIECES_AHEAD * message_bytes + HEARTBEAT_ROOM + 2 * sizeof(struct heartbeat), error));
+        peer->pieces = malloc(PIECES_AHEAD * piece_capacity(control));
+        if (!peer->pieces)
             return FAIL_MEMORY(error);
     }
     return THORRING_OK;
@@ -74,7 +76,7 @@ void control_stop(struct control *control)
     }
     for (unsigned rank = 0; rank < control->settings->world; rank++) {
         mailbox_close(&control->peers[rank].mailbox);
-        free(control->peers[rank].shares);
+        free(control->peers[rank].pieces);
     }
     close_fd(&control->wakeup);
     monitor_close(&control->monitor);
@@ -138,15 +140,15 @@ static thorring_failure kind_of(thorring_status status)
 
 thorring_status control_fail(struct control *control, struct error *error)
 {
-    struct error trouble;
-    error_format(&trouble, error->status, "%s%s %s", control->failure->who,
+    struct error local_error;
+    error_format(&local_error, error->status, "%s%s %s", control->failure->who,
                  error->status == THORRING_ABORTED ? "" : ":", error->message);
-    blame(&trouble, error->kind ? (thorring_failure)error->kind : kind_of(error->status),
+    blame(&local_error, error->kind ? error->kind : kind_of(error->status),
           error->kind ? error->rank : NO_RANK);
-    trouble.further = error->further;
+    local_error.link_to = error->link_to;
     pthread_mutex_lock(&control->lock);
     if (!failure_raised(control->failure))
-        monitor_report_trouble(&control->monitor, &trouble);
+        monitor_report_error(&control->monitor, &local_error);
     pthread_mutex_unlock(&control->lock);
     wakeup_signal(control->wakeup);
     return failure_await(control->failure, error);

@@ -2,7 +2,7 @@
  * running communicator: anything else that waits only has to watch the failure. */
 #pragma once
 
-#include "lib/health/failure.h"
+#include "lib/common/failure.h"
 #include "lib/health/monitor.h"
 
 struct control;
@@ -17,9 +17,6 @@ void control_finish(struct control *control);
 /* Says goodbye. Accepts NULL. */
 void control_stop(struct control *control);
 
-/* Called by the control thread at every beat. It adds the engine's sockets to `watch`, and takes no
- * lock that the engine holds while it works. */
-typedef void observer(void *engine, struct observation *observation, struct watch *watch);
 /* With NULL, the earlier observer is no longer called once this returns. */
 void control_observe(struct control *control, observer *observe, void *engine);
 

@@ -1,8 +1,7 @@
-/* The control thread: it carries the monitor's heartbeats. It holds the lock except while it
- * sleeps. */
+#include "lib/health/control_thread.h"
+
 #include "base/thread.h"
 #include "base/trace.h"
-#include "lib/health/state.h"
 
 /* How long a leaving rank waits for the others to have read its last message. */
 #define FAREWELL_NS (500 * MS)
@@ -22,12 +21,33 @@ void control_send_heartbeat(void *control, unsigned rank, const struct heartbeat
     mailbox_post(&peer->mailbox, MESSAGE_HEARTBEAT, &(struct iovec){(void *)heartbeat, bytes}, 1);
 }
 
+/* Keeps a piece of an exchange until the calling thread takes it, and wakes that thread once every
+ * peer's piece has come. Returns false if the piece is malformed or too far ahead. */
+static bool store_piece(struct control *control, unsigned rank)
+{
+    struct peer *peer = &control->peers[rank];
+    uint32_t bytes = peer->mailbox.header.bytes;
+    const uint64_t taken = control->monitor.own->progress.pieces_taken;
+    if (bytes < sizeof(struct piece_header) || bytes > piece_capacity(control) ||
+        peer->pieces_received == taken + PIECES_AHEAD)
+        return false;
+    uint64_t slot = peer->pieces_received++ % PIECES_AHEAD;
+    memcpy(peer->pieces + slot * piece_capacity(control), peer->mailbox.body, bytes);
+    peer->stored_bytes[slot] = bytes;
+    atomic_fetch_add(&control->moved_bytes, bytes);
+    for (unsigned other = 0; other < control->settings->world; other++)
+        if (other != control->settings->rank && control->peers[other].pieces_received == taken)
+            return true;
+    pthread_cond_broadcast(&control->news);
+    return true;
+}
+
 /* False if the message makes no sense. */
 static bool handle(struct control *control, unsigned rank)
 {
     const struct mailbox *mailbox = &control->peers[rank].mailbox;
-    if (mailbox->header.type == MESSAGE_SHARE)
-        return control_store_share(control, rank);
+    if (mailbox->header.type == MESSAGE_PIECE)
+        return store_piece(control, rank);
     return mailbox->header.type == MESSAGE_HEARTBEAT &&
            monitor_receive(&control->monitor, rank, mailbox->body, mailbox->header.bytes);
 }
@@ -49,11 +69,11 @@ static void attend(struct control *control, unsigned rank, short events)
             error_format(&error, THORRING_PROTOCOL_ERROR,
                          "%s: rank %u sent a malformed control message", control->failure->who,
                          rank);
-            monitor_report_trouble(monitor, &error);
+            monitor_report_error(monitor, &error);
         }
     }
     if (events & POLLIN && peer->mailbox.received_bytes > sizeof peer->mailbox.header &&
-        peer->mailbox.header.type == MESSAGE_SHARE)
+        peer->mailbox.header.type == MESSAGE_PIECE)
         atomic_fetch_add(&control->moved_bytes, 1);
     /* A rank goes only when we have finished its calls, or after a verdict, so no share is lost. */
     if (result < 0 || is_gone(monitor, rank)) {
@@ -89,11 +109,11 @@ static unsigned serve_once(struct control *control, uint64_t deadline_ns)
 }
 
 /* The first rank whose share is missing, while the caller waits for shares. */
-static int missing_share(const struct control *control)
+static int missing_piece(const struct control *control)
 {
-    for (unsigned rank = 0; rank < control->settings->world && control->awaits_shares; rank++)
+    for (unsigned rank = 0; rank < control->settings->world && control->awaits_pieces; rank++)
         if (rank != control->settings->rank &&
-            control->peers[rank].shares_received == control->monitor.own->progress.shares_taken)
+            control->peers[rank].pieces_received == control->monitor.own->progress.pieces_taken)
             return (int)rank;
     return NO_RANK;
 }
@@ -105,12 +125,12 @@ static void observe(struct control *control)
     if (control->observe)
         control->observe(control->engine, &observation, &control->watch);
     watch_end(&control->watch);
-    const struct progress *progress = &control->monitor.own->progress;
+    const struct call_progress *progress = &control->monitor.own->progress;
     if (in_call(progress) && progress->payload_call == progress->entered) {
         control->looks++;
         control->busy_looks += control->watch.is_busy;
     }
-    int missing = missing_share(control);
+    int missing = missing_piece(control);
     if (missing != NO_RANK) {
         observation.waiting_for = missing;
         control->pulse++;

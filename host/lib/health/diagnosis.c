@@ -1,6 +1,6 @@
 /* From evidence to a finding. Each rule names only what the evidence shows, and the rules come in
  * order of cause before effect. docs/failures.md lists them. */
-#include "lib/health/monitor.h"
+#include "lib/health/diagnosis.h"
 
 #include "lib/health/verdict_text.h"
 
@@ -8,14 +8,14 @@ enum ruling { NOTHING, FOUND, WAIT /* for evidence that later rules would get wr
 
 static enum ruling find(struct finding *finding, thorring_failure kind)
 {
-    finding->error.kind = (int16_t)kind;
+    finding->error.kind = (uint16_t)kind;
     return FOUND;
 }
 
 static enum ruling find_link(struct finding *finding, unsigned from, unsigned to)
 {
     finding->error.rank = (int16_t)from;
-    finding->link_to = to;
+    finding->error.link_to = (int16_t)to;
     return find(finding, THORRING_FAILURE_LINK);
 }
 
@@ -113,8 +113,8 @@ static enum ruling rule_given_up(const struct monitor *monitor, struct finding *
 static enum ruling rule_aborted(const struct monitor *monitor, struct finding *finding)
 {
     for (unsigned rank = monitor->settings->world; rank-- > 0;) {
-        if (said_by(monitor, rank)->trouble.kind == THORRING_FAILURE_ABORTED) {
-            finding->error = said_by(monitor, rank)->trouble;
+        if (said_by(monitor, rank)->local_error.kind == THORRING_FAILURE_ABORTED) {
+            finding->error = said_by(monitor, rank)->local_error;
             set_add(&finding->culprits, rank);
         }
     }
@@ -124,7 +124,7 @@ static enum ruling rule_aborted(const struct monitor *monitor, struct finding *f
 static const struct signature *signature_of(const struct monitor *monitor, unsigned rank,
                                             uint64_t call)
 {
-    const struct progress *progress = &said_by(monitor, rank)->progress;
+    const struct call_progress *progress = &said_by(monitor, rank)->progress;
     bool known = progress->entered >= call && progress->entered - call < RECENT_CALLS;
     return known ? &progress->recent[call % RECENT_CALLS] : NULL;
 }
@@ -190,7 +190,7 @@ static enum ruling rule_mismatch(const struct monitor *monitor, struct finding *
 {
     TRY(compare_up_to(monitor, monitor->call, finding));
     FOR_EACH_RANK(rank, monitor)
-        if (said_by(monitor, rank)->trouble.kind == THORRING_FAILURE_MISMATCH)
+        if (said_by(monitor, rank)->local_error.kind == THORRING_FAILURE_MISMATCH)
             return compare_up_to(monitor, said_by(monitor, rank)->progress.entered, finding);
     return NOTHING;
 }
@@ -219,7 +219,7 @@ static bool drops_between(const struct monitor *monitor, unsigned from, unsigned
  * that host is named, so that a shrink leaves out the right rank. */
 static enum ruling prefer_common_host(const struct monitor *monitor, struct finding *finding)
 {
-    const unsigned to = (unsigned)finding->link_to;
+    const unsigned to = (unsigned)finding->error.link_to;
     if (!(said_by(monitor, to)->flags & (IS_UNPLUGGED | IS_LOSING)) ||
         said_by(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED)
         return FOUND;
@@ -254,15 +254,15 @@ static enum ruling rule_dropping(const struct monitor *monitor, struct finding *
 }
 
 /* The two ends of a control connection, whose sender has sent what its receiver waits for. */
-static enum ruling find_lost_share(const struct monitor *monitor, struct finding *finding)
+static enum ruling find_lost_piece(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned world = monitor->settings->world;
     enum ruling ruling = NOTHING;
     FOR_EACH_RANK(to, monitor) {
-        const struct progress *receiver = &said_by(monitor, to)->progress;
+        const struct call_progress *receiver = &said_by(monitor, to)->progress;
         unsigned from = (unsigned)receiver->waiting_for;
-        if (receiver->shares_sent > receiver->shares_taken && receiver->waiting_for != NO_RANK &&
-            said_by(monitor, from)->progress.shares_sent > receiver->shares_taken &&
+        if (receiver->pieces_sent > receiver->pieces_taken && receiver->waiting_for != NO_RANK &&
+            said_by(monitor, from)->progress.pieces_sent > receiver->pieces_taken &&
             (ruling == NOTHING || to == right_of(from, world)))
             ruling = find_link(finding, from, to);
     }
@@ -277,23 +277,19 @@ static enum ruling rule_complaint(const struct monitor *monitor, struct finding 
     const struct watched_rank *first = NULL;
     FOR_EACH_RANK(rank, monitor) {
         const struct watched_rank *watched = &monitor->ranks[rank];
-        if (watched->trouble_ns && (!first || watched->trouble_ns < first->trouble_ns))
+        if (watched->local_error_ns && (!first || watched->local_error_ns < first->local_error_ns))
             first = watched;
     }
-    if (!first || !first->said.trouble.status)
+    if (!first || !first->said.local_error.status)
         return NOTHING;
-    uint64_t settled_ns = first->trouble_ns + min_u64(settings->timeout_ns / 4, 250 * MS);
+    uint64_t settled_ns = first->local_error_ns + min_u64(settings->timeout_ns / 4, 250 * MS);
     bool all_spoke = monitor->now_ns >= settled_ns;
     FOR_EACH_RANK(rank, monitor)
         all_spoke &= monitor->ranks[rank].said_ns >= settled_ns || rank == monitor->own->rank ||
                      is_gone(monitor, rank) || !has_started(monitor, rank);
     if (!all_spoke && monitor->now_ns < settled_ns + settings->timeout_ns)
         return WAIT;
-    finding->error = first->said.trouble;
-    if (finding->error.kind == THORRING_FAILURE_LINK && finding->error.rank != NO_RANK)
-        return find_link(
-            finding, (unsigned)finding->error.rank,
-            right_of((unsigned)finding->error.rank + finding->error.further, settings->world));
+    finding->error = first->said.local_error;
     if (finding->error.kind == THORRING_FAILURE_ABSENT)
         set_add(&finding->culprits, first->said.rank);
     return finding->error.kind ? FOUND : find(finding, THORRING_FAILURE_UNKNOWN);
@@ -340,9 +336,9 @@ static enum ruling rule_standstill(const struct monitor *monitor, struct finding
         if (is_late(monitor, rank) || said_by(monitor, rank)->flags & IS_CONNECTING ||
             !(monitor_is_fresh(monitor, rank) || is_gone(monitor, rank)))
             return NOTHING;
-    TRY(find_lost_share(monitor, finding));
+    TRY(find_lost_piece(monitor, finding));
     FOR_EACH_RANK(rank, monitor)
-        if (!(said_by(monitor, rank)->flags & (HAS_LOOKED | IS_GONE)))
+        if (!(said_by(monitor, rank)->flags & (HAS_ALL_EVIDENCE | IS_GONE)))
             return NOTHING;
     TRY(find_idle_reader(monitor, finding));
     return find(finding, THORRING_FAILURE_UNKNOWN);
@@ -353,7 +349,7 @@ bool diagnose(const struct monitor *monitor, struct finding *finding)
     static enum ruling (*const rules[])(const struct monitor *, struct finding *) = {
         rule_given_up, rule_lost,     rule_aborted,   rule_absent,    rule_stalled,
         rule_dropping, rule_mismatch, rule_complaint, rule_standstill};
-    *finding = (struct finding){.call = monitor->call, .link_to = NO_RANK, .error.rank = NO_RANK};
+    *finding = (struct finding){.call = monitor->call, .error.rank = NO_RANK};
     for (size_t i = 0; i < LENGTH(rules); i++) {
         enum ruling ruling = rules[i](monitor, finding);
         if (ruling == FOUND && !finding->error.status)

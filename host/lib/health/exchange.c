@@ -1,8 +1,9 @@
 /* All-to-all over the control connections, a piece at a time. */
 #include "base/thread.h"
-#include "lib/health/state.h"
+#include "lib/health/control.h"
+#include "lib/health/control_state.h"
 
-static struct progress *progress_of(struct control *control)
+static struct call_progress *progress_of(struct control *control)
 {
     return &control->monitor.own->progress;
 }
@@ -12,33 +13,14 @@ static const struct signature *signature_of(struct control *control)
     return &progress_of(control)->recent[progress_of(control)->entered % RECENT_CALLS];
 }
 
-bool control_store_share(struct control *control, unsigned rank)
-{
-    struct peer *peer = &control->peers[rank];
-    uint32_t bytes = peer->mailbox.header.bytes;
-    if (bytes < sizeof(struct share_header) || bytes > share_capacity(control) ||
-        peer->shares_received == progress_of(control)->shares_taken + SHARES_AHEAD)
-        return false;
-    uint64_t slot = peer->shares_received++ % SHARES_AHEAD;
-    memcpy(peer->shares + slot * share_capacity(control), peer->mailbox.body, bytes);
-    peer->share_bytes[slot] = bytes;
-    atomic_fetch_add(&control->moved_bytes, bytes);
-    for (unsigned other = 0; other < control->settings->world; other++)
-        if (other != control->settings->rank &&
-            control->peers[other].shares_received == progress_of(control)->shares_taken)
-            return true;
-    pthread_cond_broadcast(&control->news);
-    return true;
-}
-
 static void send_piece(struct control *control, const char *input, uint64_t stride, size_t bytes)
 {
-    struct share_header header = {progress_of(control)->entered, *signature_of(control)};
-    progress_of(control)->shares_sent++;
+    struct piece_header header = {progress_of(control)->entered, *signature_of(control)};
+    progress_of(control)->pieces_sent++;
     for (unsigned rank = 0; rank < control->settings->world; rank++) {
         struct mailbox *mailbox = &control->peers[rank].mailbox;
         struct iovec parts[] = {{&header, sizeof header}, {(char *)input + rank * stride, bytes}};
-        if (mailbox->fd >= 0 && mailbox_post(mailbox, MESSAGE_SHARE, parts, LENGTH(parts)) &&
+        if (mailbox->fd >= 0 && mailbox_post(mailbox, MESSAGE_PIECE, parts, LENGTH(parts)) &&
             !mailbox_flushed(mailbox))
             wakeup_signal(control->wakeup);
     }
@@ -48,21 +30,21 @@ static thorring_status take_piece(struct control *control, unsigned rank, char *
                                   size_t bytes, struct error *error)
 {
     struct peer *peer = &control->peers[rank];
-    while (peer->shares_received == progress_of(control)->shares_taken) {
+    while (peer->pieces_received == progress_of(control)->pieces_taken) {
         TRY(failure_check(control->failure, error));
-        control->awaits_shares = true;
+        control->awaits_pieces = true;
         pthread_cond_wait(&control->news, &control->lock);
-        control->awaits_shares = false;
+        control->awaits_pieces = false;
     }
-    uint64_t slot = progress_of(control)->shares_taken % SHARES_AHEAD;
-    const char *share = peer->shares + slot * share_capacity(control);
-    struct share_header header;
-    memcpy(&header, share, sizeof header);
+    uint64_t slot = progress_of(control)->pieces_taken % PIECES_AHEAD;
+    const char *piece = peer->pieces + slot * piece_capacity(control);
+    struct piece_header header;
+    memcpy(&header, piece, sizeof header);
     if (header.call != progress_of(control)->entered ||
         !signature_equal(&header.signature, signature_of(control)) ||
-        peer->share_bytes[slot] != sizeof header + bytes)
+        peer->stored_bytes[slot] != sizeof header + bytes)
         return signature_mismatch(signature_of(control), rank, &header.signature, error);
-    memcpy(output, share + sizeof header, bytes);
+    memcpy(output, piece + sizeof header, bytes);
     return THORRING_OK;
 }
 
@@ -78,7 +60,7 @@ static thorring_status exchange(struct control *control, const char *input, uint
         for (unsigned rank = 0; rank < control->settings->world; rank++)
             if (rank != self)
                 TRY(take_piece(control, rank, output + rank * bytes + done, piece, error));
-        progress_of(control)->shares_taken++;
+        progress_of(control)->pieces_taken++;
         done += piece;
     } while (done < bytes);
     return THORRING_OK;

@@ -1,5 +1,7 @@
 #include "lib/health/heartbeat.h"
 
+#include "lib/transport/wire_error.h"
+
 unsigned set_count(const struct rank_set *set)
 {
     unsigned count = 0;
@@ -30,13 +32,12 @@ bool heartbeat_decode(const void *data, size_t bytes, unsigned world, struct hea
     memcpy(heartbeat, data, bytes);
     memset((char *)heartbeat + bytes, 0, sizeof *heartbeat - bytes);
     struct finding *finding = &heartbeat->finding;
-    error_sanitize(&heartbeat->trouble, world);
-    error_sanitize(&finding->error, world);
+    wire_error_sanitize(&heartbeat->local_error, world);
+    wire_error_sanitize(&finding->error, world);
     bool has_finding = heartbeat->accepted || heartbeat->flags & (HAS_VERDICT | HAS_MAJORITY);
     return heartbeat->rank < world && is_rank_or_none(heartbeat->progress.waiting_for, world) &&
            heartbeat->sockets.blocked_count <= MAX_BLOCKED &&
            heartbeat->sockets.starved_count <= MAX_STARVED &&
-           is_rank_or_none(finding->link_to, world) && heartbeat->accepted <= heartbeat->promised &&
-           heartbeat->promised <= UINT32_MAX &&
+           heartbeat->accepted <= heartbeat->promised && heartbeat->promised <= UINT32_MAX &&
            (!has_finding || (finding->error.status && finding->error.kind));
 }

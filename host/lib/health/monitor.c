@@ -1,6 +1,9 @@
 #include "lib/health/monitor.h"
 
+#include "lib/health/ballot.h"
+#include "lib/health/diagnosis.h"
 #include "lib/health/verdict_text.h"
+#include "lib/transport/wire_error.h"
 
 #include <stdlib.h>
 
@@ -18,18 +21,13 @@ bool monitor_open(struct monitor *monitor, uint64_t real_ns)
     monitor->now_ns = monitor->started_ns = monitor->changed_ns = monitor->pulse_ns = 1;
     FOR_EACH_RANK(rank, monitor)
         monitor->ranks[rank].said.progress =
-            (struct progress){.entered = 1, .waiting_for = NO_RANK};
+            (struct call_progress){.entered = 1, .waiting_for = NO_RANK};
     return true;
 }
 
 void monitor_close(struct monitor *monitor)
 {
     free(monitor->ranks);
-}
-
-uint64_t monitor_beat_ns(const struct monitor *monitor)
-{
-    return max_u64(min_u64(monitor->settings->timeout_ns / 20, 50 * MS), 100 * US);
 }
 
 /* A large world would drown in heartbeats, so there a rank with no news skips some. */
@@ -40,30 +38,9 @@ static uint64_t speech_ns(const struct monitor *monitor)
                    min_u64(settings->timeout_ns / 10, 3 * MS * settings->world));
 }
 
-uint64_t monitor_silence_ns(const struct monitor *monitor, unsigned rank)
-{
-    const struct watched_rank *watched = &monitor->ranks[rank];
-    return rank == monitor->own->rank
-               ? 0
-               : monitor->now_ns - max_u64(watched->said_ns, watched->direct_ns);
-}
-
-bool monitor_is_fresh(const struct monitor *monitor, unsigned rank)
-{
-    uint64_t said_ns = monitor->ranks[rank].said_ns;
-    return rank == monitor->own->rank ||
-           (said_ns && monitor->now_ns - said_ns <= monitor->settings->timeout_ns / 3);
-}
-
-uint64_t monitor_patience_ns(const struct monitor *monitor, uint64_t call)
-{
-    const struct settings *settings = monitor->settings;
-    return call <= 1 ? settings->join_timeout_ns + 2 * SECOND : settings->timeout_ns;
-}
-
 void monitor_enter(struct monitor *monitor, const struct signature *signature)
 {
-    struct progress *progress = &monitor->own->progress;
+    struct call_progress *progress = &monitor->own->progress;
     progress->recent[++progress->entered % RECENT_CALLS] = *signature;
     if (!call_moves_payload(signature))
         return;
@@ -82,12 +59,12 @@ static void announce(struct monitor *monitor)
     monitor->has_news = monitor->must_speak = true;
 }
 
-void monitor_report_trouble(struct monitor *monitor, const struct error *trouble)
+void monitor_report_error(struct monitor *monitor, const struct error *local_error)
 {
-    if (monitor->own->trouble.status)
+    if (monitor->own->local_error.status)
         return;
-    monitor->own->trouble = *trouble;
-    monitor->ranks[monitor->own->rank].trouble_ns = monitor->now_ns;
+    monitor->own->local_error = error_to_wire(local_error);
+    monitor->ranks[monitor->own->rank].local_error_ns = monitor->now_ns;
     monitor->next_beat_ns = 0;
     announce(monitor);
 }
@@ -109,7 +86,8 @@ bool monitor_may_go(const struct monitor *monitor)
         all_finished &= finished || is_gone(monitor, rank);
         one_knew |= finished && is_gone(monitor, rank) && !(said->flags & HAS_VERDICT);
     }
-    return (all_finished || one_knew) && !monitor->own->trouble.status && !monitor->suspected_ns;
+    return (all_finished || one_knew) && !monitor->own->local_error.status &&
+           !monitor->suspected_ns;
 }
 
 static void speak(struct monitor *monitor)
@@ -154,7 +132,7 @@ void monitor_hear(struct monitor *monitor, unsigned from)
 
 static void note_activity(struct monitor *monitor, unsigned rank)
 {
-    const struct progress *progress = &said_by(monitor, rank)->progress;
+    const struct call_progress *progress = &said_by(monitor, rank)->progress;
     uint64_t activity = progress->entered + progress->finished + progress->moved_bytes;
     if (activity != monitor->ranks[rank].activity || said_by(monitor, rank)->flags & IS_CONNECTING)
         monitor->changed_ns = monitor->now_ns;
@@ -180,9 +158,9 @@ bool monitor_receive(struct monitor *monitor, unsigned from, const void *data, s
     struct watched_rank *watched = &monitor->ranks[said.rank];
     if (said.rank == monitor->own->rank || said.number <= watched->said.number)
         return true;
-    if (said.trouble.status && !watched->trouble_ns)
-        watched->trouble_ns = monitor->now_ns;
-    monitor->has_news |= said.flags || said.promised || said.trouble.status ||
+    if (said.local_error.status && !watched->local_error_ns)
+        watched->local_error_ns = monitor->now_ns;
+    monitor->has_news |= said.flags || said.promised || said.local_error.status ||
                          set_count(&said.closed) || said.sockets.blocked_count ||
                          said.sockets.starved_count != watched->said.sockets.starved_count;
     monitor->some_leave |= said.flags & IS_LEAVING;
@@ -211,7 +189,7 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
                      uint64_t moved_bytes, const struct socket_evidence *sockets)
 {
     struct heartbeat *own = monitor->own;
-    struct progress *progress = &own->progress;
+    struct call_progress *progress = &own->progress;
     progress->moved_bytes = moved_bytes;
     progress->exchanges_done = observation->exchanges_done;
     progress->waiting_for = in_call(progress) ? observation->waiting_for : NO_RANK;
@@ -222,14 +200,15 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
     own->sockets = *sockets;
 
     uint64_t pulse = observation->pulse + moved_bytes + progress->entered;
-    if (pulse != monitor->pulse || !in_call(progress) || own->trouble.status)
+    if (pulse != monitor->pulse || !in_call(progress) || own->local_error.status)
         monitor->pulse_ns = monitor->now_ns;
     monitor->pulse = pulse;
-    own->flags &= ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_LOOKED | IS_UNPLUGGED | IS_LOSING);
+    own->flags &=
+        ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_ALL_EVIDENCE | IS_UNPLUGGED | IS_LOSING);
     /* The timers behind the evidence start up to a few beats after the last movement. */
-    uint64_t looked_ns = monitor_patience_ns(monitor, monitor->call) + 2 * speech_ns(monitor);
-    if (monitor->call && monitor->now_ns - monitor->changed_ns > looked_ns)
-        own->flags |= HAS_LOOKED;
+    uint64_t complete_ns = monitor_patience_ns(monitor, monitor->call) + 2 * speech_ns(monitor);
+    if (monitor->call && monitor->now_ns - monitor->changed_ns > complete_ns)
+        own->flags |= HAS_ALL_EVIDENCE;
     own->flags |= observation->connecting ? IS_CONNECTING : 0;
     own->flags |= observation->unplugged ? IS_UNPLUGGED : 0;
     own->flags |= observation->losing ? IS_LOSING : 0;
@@ -288,7 +267,7 @@ void monitor_verdict(const struct monitor *monitor, struct error *error, thorrin
     if ((kind == THORRING_FAILURE_DIED || kind == THORRING_FAILURE_UNRESPONSIVE) &&
         set_has(&finding.culprits, monitor->own->rank))
         word_exclusion(monitor, &finding);
-    *error = finding.error;
+    error_from_wire(error, &finding.error);
     bool agreed = monitor->own->flags & HAS_MAJORITY;
     if (!agreed && error->kind != THORRING_FAILURE_EXCLUDED)
         text_append(error->message, sizeof error->message,
@@ -302,15 +281,15 @@ void monitor_verdict(const struct monitor *monitor, struct error *error, thorrin
     verdict->culprit_count = 0;
     if (error->kind == THORRING_FAILURE_LINK) {
         verdict->link_from = error->rank;
-        verdict->link_to = (int)finding.link_to;
+        verdict->link_to = error->link_to;
     }
     FOR_EACH_RANK(rank, monitor) {
-        const struct progress *progress = &said_by(monitor, rank)->progress;
+        const struct call_progress *progress = &said_by(monitor, rank)->progress;
         if (set_has(&finding.culprits, rank))
             verdict->culprits[verdict->culprit_count++] = (int)rank;
         bool took_part = progress->payload_call >= finding.call || progress->exchanges_done < 0;
-        verdict->ranks[rank] =
-            (thorring_rank_state){progress->entered, took_part ? progress->exchanges_done : 0,
-                                  progress->waiting_for, said_by(monitor, rank)->trouble.status};
+        verdict->ranks[rank] = (thorring_rank_state){
+            progress->entered, took_part ? progress->exchanges_done : 0, progress->waiting_for,
+            said_by(monitor, rank)->local_error.status};
     }
 }

@@ -5,8 +5,7 @@
  * and a majority fixes one finding as the verdict (ballot.c). */
 #pragma once
 
-#include "lib/bootstrap/roster.h"
-#include "lib/health/heartbeat.h"
+#include "lib/health/monitor_state.h"
 
 /* What an engine shows of itself. */
 struct observation {
@@ -18,44 +17,9 @@ struct observation {
     bool losing;
 };
 
-struct watched_rank {
-    struct heartbeat said;
-    uint64_t said_ns;    /* when that came, by any route; 0 before the first */
-    uint64_t direct_ns;  /* when its own connection last brought anything */
-    uint64_t trouble_ns; /* when its trouble became known here */
-    uint64_t activity;
-};
-
-struct monitor {
-    const struct settings *settings;
-    const struct roster *roster;
-    /* May drop a heartbeat that is not `urgent`. */
-    void (*send)(void *context, unsigned rank, const struct heartbeat *heartbeat, size_t bytes,
-                 bool urgent);
-    void *context;
-
-    /* All other times are on this clock, which hardly runs while this process is frozen. */
-    uint64_t now_ns;
-    uint64_t real_ns;
-    uint64_t started_ns;
-    uint64_t thawed_ns;
-    uint64_t next_beat_ns;
-    uint64_t next_speech_ns;
-    uint64_t changed_ns; /* when any rank last made progress */
-    uint64_t call;       /* the earliest that some rank waits in, or 0 */
-    uint64_t call_ns;
-    uint64_t pulse;
-    uint64_t pulse_ns;
-    uint64_t suspected_ns; /* since when there has been a finding */
-    uint64_t ballot_ns;    /* when the ballot last moved */
-
-    bool has_news;   /* to judge */
-    bool must_speak; /* before the next beat is due */
-    bool some_leave; /* so the end of each call is news */
-    uint64_t told_finished;
-    struct watched_rank *ranks;
-    struct heartbeat *own;
-};
+/* Called by the control thread at every beat. It adds the engine's sockets to `watch`, and takes no
+ * lock that the engine holds while it works. */
+typedef void observer(void *engine, struct observation *observation, struct watch *watch);
 
 /* The caller sets the first four fields. False if there is no memory. */
 bool monitor_open(struct monitor *monitor, uint64_t real_ns);
@@ -64,7 +28,7 @@ void monitor_close(struct monitor *monitor);
 void monitor_enter(struct monitor *monitor, const struct signature *signature);
 void monitor_leave(struct monitor *monitor);
 /* Only the first counts. */
-void monitor_report_trouble(struct monitor *monitor, const struct error *trouble);
+void monitor_report_error(struct monitor *monitor, const struct error *local_error);
 /* No more calls will be made; monitor_may_go() then says when no rank needs this one any more. */
 void monitor_begin_leaving(struct monitor *monitor);
 bool monitor_may_go(const struct monitor *monitor);
@@ -82,29 +46,3 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
 /* Ends the turn. True once there is a verdict. */
 bool monitor_advance(struct monitor *monitor);
 void monitor_verdict(const struct monitor *monitor, struct error *error, thorring_verdict *verdict);
-
-/* The rest is for diagnosis.c and ballot.c. */
-uint64_t monitor_beat_ns(const struct monitor *monitor);
-uint64_t monitor_silence_ns(const struct monitor *monitor, unsigned rank);
-/* Whether what a rank last said can be taken as still true. */
-bool monitor_is_fresh(const struct monitor *monitor, unsigned rank);
-/* Set-up has deadlines of its own that explain more, so ours comes after them. */
-uint64_t monitor_patience_ns(const struct monitor *monitor, uint64_t call);
-
-/* False while the evidence shows no failure. */
-bool diagnose(const struct monitor *monitor, struct finding *finding);
-/* `found` may be NULL. Sets HAS_VERDICT when it is over. */
-void ballot_advance(struct monitor *monitor, const struct finding *found);
-
-static inline const struct heartbeat *said_by(const struct monitor *monitor, unsigned rank)
-{
-    return &monitor->ranks[rank].said;
-}
-
-static inline bool is_gone(const struct monitor *monitor, unsigned rank)
-{
-    return said_by(monitor, rank)->flags & IS_GONE;
-}
-
-#define FOR_EACH_RANK(rank, monitor) \
-    for (unsigned(rank) = 0; (rank) < (monitor)->settings->world; (rank)++)

@@ -28,8 +28,9 @@ static unsigned say_culprits(const struct monitor *monitor, struct finding *find
 
 static int awaited_by(const struct monitor *monitor, const struct finding *finding, unsigned rank)
 {
-    bool ends_chain = set_has(&finding->culprits, rank) ||
-                      (finding->link_to != NO_RANK && rank == (unsigned)finding->error.rank);
+    bool ends_chain =
+        set_has(&finding->culprits, rank) ||
+        (finding->error.kind == THORRING_FAILURE_LINK && rank == (unsigned)finding->error.rank);
     return ends_chain ? NO_RANK : said_by(monitor, rank)->progress.waiting_for;
 }
 
@@ -55,7 +56,7 @@ static void say_chain(const struct monitor *monitor, unsigned cause, struct find
         SAY(count > LONGEST_CHAIN + 1 ? ", and so on." : ".");
     unsigned in_nccl = 0;
     FOR_EACH_RANK(rank, monitor) {
-        const struct progress *progress = &said_by(monitor, rank)->progress;
+        const struct call_progress *progress = &said_by(monitor, rank)->progress;
         in_nccl += !set_has(&reached, rank) && in_call(progress) && progress->exchanges_done < 0 &&
                    progress->waiting_for == NO_RANK;
     }
@@ -86,7 +87,7 @@ static void word_link(const struct monitor *monitor, struct finding *finding)
     SAY("the link from ");
     say_rank(monitor, from, finding);
     SAY(" to ");
-    say_rank(monitor, (unsigned)finding->link_to, finding);
+    say_rank(monitor, (unsigned)finding->error.link_to, finding);
     SAY(" has failed: both are alive, but nothing sent has arrived for %g s.",
         to_seconds(monitor->settings->timeout_ns));
     say_chain(monitor, from, finding);
@@ -155,10 +156,8 @@ void word_mismatch(const struct monitor *monitor, unsigned odd, unsigned usual, 
 
 void word_exclusion(const struct monitor *monitor, struct finding *finding)
 {
-    *finding =
-        (struct finding){.call = finding->call,
-                         .link_to = NO_RANK,
-                         .error = {THORRING_PEER_LOST, "", THORRING_FAILURE_EXCLUDED, NO_RANK}};
+    *finding = (struct finding){.call = finding->call,
+                                .error = {THORRING_PEER_LOST, THORRING_FAILURE_EXCLUDED, NO_RANK}};
     say_rank(monitor, monitor->own->rank, finding);
     SAY(" was excluded: it was frozen, or out of touch with most of the job, for %g s.\n  Check "
         "this "

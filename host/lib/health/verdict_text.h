@@ -1,7 +1,7 @@
 /* Findings in words: what happened, who waited for whom, and what to try. */
 #pragma once
 
-#include "lib/health/monitor.h"
+#include "lib/health/monitor_state.h"
 
 /* Gives a finding, whose kind and culprits are known, its status and its message. */
 void word_finding(const struct monitor *monitor, struct finding *finding);

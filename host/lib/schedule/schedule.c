@@ -1,6 +1,6 @@
 #include "lib/schedule/schedule.h"
 
-#include "lib/common/settings.h"
+#include "base/job.h"
 
 struct range schedule_chunk(uint64_t count, unsigned world, unsigned chunk)
 {

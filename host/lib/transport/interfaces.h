@@ -2,24 +2,7 @@
 #pragma once
 
 #include "lib/transport/socket.h"
-
-enum { MAX_INTERFACES = 32 };
-
-/* One address of a running interface. Ranks exchange these as they are laid out here. */
-struct interface {
-    char name[IF_NAMESIZE];
-    in_addr_t address;
-    in_addr_t netmask;
-    uint32_t speed_mbps; /* 0 if unknown */
-    uint32_t is_lane;
-};
-
-/* Lanes come first, fastest first. */
-struct interfaces {
-    uint32_t count;
-    uint32_t named; /* the user chose the lanes, so a slow one is used too */
-    struct interface list[MAX_INTERFACES];
-};
+#include "lib/transport/wire.h"
 
 /* `lanes` is a comma list of names, globs and addresses, or empty to allow every interface. An
  * address stands for the interface on its subnet; a loopback address is a lane of its own. */

@@ -1,14 +1,9 @@
 /* Typed messages over a socket, through buffers of fixed size. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/transport/wire.h"
 
 #include <sys/uio.h>
-
-struct message_header {
-    uint32_t type;
-    uint32_t bytes;
-};
 
 struct mailbox {
     int fd;

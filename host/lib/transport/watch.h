@@ -2,9 +2,7 @@
  * that wait at a sender while its receiver's buffer stays empty have been dropped on the way. */
 #pragma once
 
-#include "base/base.h"
-
-enum { MAX_BLOCKED = 16, MAX_STARVED = 256 };
+#include "lib/transport/wire.h"
 
 /* NCCL's RAS sockets never fall silent, but move less than this between two samples. */
 #define CHATTER_BYTES KIB
@@ -28,15 +26,6 @@ struct socket_history {
     uint64_t blocked_ns; /* since when each has been so */
     uint64_t starved_ns;
     uint64_t unread_ns;
-};
-
-/* Each of these has lasted a whole timeout. It travels as it is laid out here. */
-struct socket_evidence {
-    uint32_t unread; /* some socket holds bytes that nobody reads */
-    uint16_t blocked_count;
-    uint16_t starved_count;
-    uint32_t blocked[MAX_BLOCKED]; /* flows whose bytes do not leave */
-    uint32_t starved[MAX_STARVED]; /* flows on which nothing comes, while none does on any other */
 };
 
 struct watch {

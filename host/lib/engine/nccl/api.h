@@ -2,17 +2,13 @@
  * builds and runs where NCCL is not installed. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/transport/wire.h"
 
 #define NCCL_LIBRARY "libnccl.so.2"
 
 enum { NCCL_SUCCESS = 0, NCCL_REMOTE_ERROR = 6, NCCL_IN_PROGRESS = 7 };
 
 struct nccl_comm;
-
-struct nccl_id {
-    char bytes[128];
-};
 
 /* ncclConfig_t as of 2.14, which brought non-blocking communicators. NCCL copies `size` bytes of it
  * over its own defaults. */

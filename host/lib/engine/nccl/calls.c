@@ -1,6 +1,4 @@
-/* Runs an all-reduce or a broadcast on NCCL. */
-#include "base/trace.h"
-#include "lib/engine/nccl/state.h"
+#include "lib/engine/nccl/calls.h"
 
 /* NCCL connects on first use. That moves too few bytes to look like progress, and may take seconds,
  * so it has the join timeout to itself. */
@@ -42,6 +40,18 @@ static thorring_status launch(struct nccl *nccl, const struct call *call, uint64
     return THORRING_OK;
 }
 
+thorring_status nccl_inject_fault(struct nccl *nccl, struct error *error)
+{
+    const struct planted_faults *planted = nccl->pending_fault;
+    nccl->pending_fault = NULL;
+    thorring_status status =
+        planted->fault.kind == THORRING_FAULT_CUT
+            ? engine_cut(nccl->context, planted, nccl->to_right.fds, nccl->to_right.count, error)
+            : engine_inject_fault(nccl->context, planted, error);
+    hooks_release_sends();
+    return status;
+}
+
 /* A network error does not stop NCCL's kernel, so its state is polled beside the stream. */
 static thorring_status await_marked_slice(struct nccl *nccl, const struct call *call,
                                           struct error *error)
@@ -74,24 +84,4 @@ thorring_status nccl_issue(struct nccl *nccl, const struct call *call, uint64_t 
         TRY(gpu->ops->mark(gpu, TICKET_WHOLE_CALL, gpu->stream, error));
     }
     return first < end ? await_marked_slice(nccl, call, error) : THORRING_OK;
-}
-
-/* NCCL neither compares the ranks' calls nor tells one rank that another's was aborted, so the
- * ranks meet before and after. NCCL calls CUDA on the caller's thread, which may have no device. */
-thorring_status nccl_run(struct engine *engine, const struct call *call, struct error *error)
-{
-    struct nccl *nccl = (struct nccl *)engine;
-    struct control *control = nccl->context->control;
-    struct gpu *gpu = nccl->context->gpu;
-    const struct signature *signature = &call->signature;
-    TRY(control_exchange(control, NULL, 0, NULL, 0, error));
-    TRY(gpu->ops->push_context(gpu, error));
-    uint64_t range =
-        trace_begin(TRACE_NCCL_STEP, signature->count * thorring_dtype_bytes(signature->dtype));
-    thorring_status status = call->planted.any ? nccl_issue_with_faults(nccl, call, error)
-                                               : nccl_issue(nccl, call, 0, signature->count, error);
-    trace_end(&range);
-    gpu->ops->pop_context(gpu);
-    TRY(status);
-    return control_exchange(control, NULL, 0, NULL, 0, error);
 }

@@ -1,7 +1,6 @@
-/* Ends a communicator of NCCL's within a deadline. ncclCommDestroy and ncclCommAbort always block,
- * so they run on a thread of their own. */
+#include "lib/engine/nccl/ending.h"
+
 #include "base/thread.h"
-#include "lib/engine/nccl/state.h"
 
 #include <stdlib.h>
 

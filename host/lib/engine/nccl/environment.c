@@ -56,7 +56,7 @@ static void suggest(struct engine_context *context, const char *name, const char
     if (!read_users_value(name, users))
         setenv(name, value, 1);
     else if (strcmp(users, value) != 0)
-        NOTE(context, "NCCL keeps your %s; we would have set it to %s\n", name, value);
+        notes_add(&context->notes, "NCCL keeps your %s; we would have set it to %s", name, value);
 }
 
 /* Sets a variable to the caller's `chosen` value, or else suggests our `usual` one. 0 means none.
@@ -71,8 +71,9 @@ static void tune(struct engine_context *context, const char *name, uint64_t chos
     else if (!has_been_read && usual)
         suggest(context, name, number);
     else if (chosen && (!read_users_value(name, present) || strcmp(present, number) != 0))
-        NOTE(context, "%s cannot be changed to %s: NCCL reads its settings once in a process\n",
-             name, number);
+        notes_add(&context->notes,
+                  "%s cannot be changed to %s: NCCL reads its settings once in a process", name,
+                  number);
 }
 
 /* NCCL refuses two ranks on one GPU unless it takes them for separate hosts. */
@@ -86,8 +87,9 @@ static void separate_gpu_sharers(struct engine_context *context)
     setenv("NCCL_HOSTID", id, 1);
     suggest(context, "NCCL_NET", "Socket");
     suggest(context, "NCCL_MNNVL_ENABLE", "0");
-    NOTE(context, "ranks share a GPU, so NCCL's kernels take turns and its times are not a "
-                  "cluster's\n");
+    notes_add(&context->notes,
+              "ranks share a GPU, so NCCL's kernels take turns and its times are not a "
+              "cluster's");
 }
 
 /* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it can

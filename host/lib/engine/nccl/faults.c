@@ -1,6 +1,6 @@
-/* Planted faults on NCCL. They strike inside the collective, with a chunk half sent, because that
- * is where a real fault finds a running job, and the only place where ncclCommAbort can hang. */
-#include "lib/engine/nccl/state.h"
+#include "lib/engine/nccl/faults.h"
+
+#include "lib/engine/nccl/calls.h"
 #include "lib/transport/socket.h"
 
 #include <stdlib.h>
@@ -31,18 +31,6 @@ static thorring_status prepare_cut(struct nccl *nccl, struct error *error)
     }
     ours->count = kept;
     free(all);
-    return status;
-}
-
-thorring_status nccl_inject_fault(struct nccl *nccl, struct error *error)
-{
-    const struct planted_faults *planted = nccl->pending_fault;
-    nccl->pending_fault = NULL;
-    thorring_status status =
-        planted->fault.kind == THORRING_FAULT_CUT
-            ? engine_cut(nccl->context, planted, nccl->to_right.fds, nccl->to_right.count, error)
-            : engine_inject_fault(nccl->context, planted, error);
-    hooks_release_sends();
     return status;
 }
 

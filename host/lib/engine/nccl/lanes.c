@@ -79,10 +79,11 @@ static void note_shared_subnet(struct engine_context *context, uint32_t listed)
             const struct interface *first = &ours->list[k];
             const struct interface *second = &ours->list[i];
             if (listed >> i & listed >> k & 1 && interface_on_subnet(first, second->address)) {
-                NOTE(context,
-                     "%s and %s share a subnet, so NCCL will send everything through one of them; "
-                     "give each lane a subnet of its own\n",
-                     first->name, second->name);
+                notes_add(
+                    &context->notes,
+                    "%s and %s share a subnet, so NCCL will send everything through one of them; "
+                    "give each lane a subnet of its own",
+                    first->name, second->name);
                 return;
             }
         }
@@ -93,8 +94,8 @@ static void add_lanes(struct engine_context *context, uint32_t mask, bool chosen
 {
     const struct interfaces *ours = &member_at(context, context->settings.rank)->interfaces;
     for (unsigned i = 0; i < ours->count; i++)
-        if (mask >> i & 1 && lanes_find(&context->lanes, ours->list[i].name) < 0)
-            lanes_add(&context->lanes, ours->list[i].name, ours->list[i].speed_mbps, chosen);
+        if (mask >> i & 1 && lanes_find(&context->links.lanes, ours->list[i].name) < 0)
+            lanes_add(&context->links.lanes, ours->list[i].name, ours->list[i].speed_mbps, chosen);
 }
 
 static void write_list(const struct interfaces *ours, uint32_t mask, struct nccl_lanes *chosen)
@@ -131,10 +132,10 @@ thorring_status nccl_choose_lanes(struct engine_context *context, const char *fi
     uint32_t used =
         inbound | ends_of(context, link_to_right(context), right, reach[right].unreachable);
     TRY(join_within_host(context, &used, error));
-    context->lanes.count = 0;
+    context->links.lanes.count = 0;
     add_lanes(context, used, true);
     if (!used)
-        lanes_add(&context->lanes, "lo", 0, true);
+        lanes_add(&context->links.lanes, "lo", 0, true);
     add_lanes(context, UINT32_MAX, false);
     return THORRING_OK;
 }

@@ -27,8 +27,8 @@ static unsigned lane_under(const struct engine_context *context, int fd)
 {
     const struct interface *interface = interfaces_with_address(
         &context->roster->members[context->settings.rank].interfaces, socket_local_address(fd));
-    int lane = interface ? lanes_find(&context->lanes, interface->name) : -1;
-    return lane < 0 ? LENGTH(context->lanes.list) : (unsigned)lane;
+    int lane = interface ? lanes_find(&context->links.lanes, interface->name) : -1;
+    return lane < 0 ? LENGTH(context->links.lanes.list) : (unsigned)lane;
 }
 
 /* False unless the descriptor is one of the communicator's connections. NCCL may close it at any

@@ -1,6 +1,9 @@
-/* The NCCL engine: starting it, and what the communicator calls. */
+#include "lib/engine/nccl/nccl.h"
+
 #include "base/trace.h"
-#include "lib/engine/nccl/state.h"
+#include "lib/engine/nccl/calls.h"
+#include "lib/engine/nccl/ending.h"
+#include "lib/engine/nccl/faults.h"
 
 #include <stdlib.h>
 
@@ -41,6 +44,26 @@ static thorring_status accept_call(struct engine *engine, const struct call *cal
     if ((input | output) % thorring_dtype_bytes(call->signature.dtype) != 0)
         return FAIL(error, THORRING_INVALID_ARGUMENT, "NCCL needs buffers aligned to their type");
     return THORRING_OK;
+}
+
+/* NCCL neither compares the ranks' calls nor tells one rank that another's was aborted, so the
+ * ranks meet before and after. NCCL calls CUDA on the caller's thread, which may have no device. */
+static thorring_status nccl_run(struct engine *engine, const struct call *call, struct error *error)
+{
+    struct nccl *nccl = (struct nccl *)engine;
+    struct control *control = nccl->context->control;
+    struct gpu *gpu = nccl->context->gpu;
+    const struct signature *signature = &call->signature;
+    TRY(control_exchange(control, NULL, 0, NULL, 0, error));
+    TRY(gpu->ops->push_context(gpu, error));
+    uint64_t range =
+        trace_begin(TRACE_NCCL_STEP, signature->count * thorring_dtype_bytes(signature->dtype));
+    thorring_status status = call->planted.any ? nccl_issue_with_faults(nccl, call, error)
+                                               : nccl_issue(nccl, call, 0, signature->count, error);
+    trace_end(&range);
+    gpu->ops->pop_context(gpu);
+    TRY(status);
+    return control_exchange(control, NULL, 0, NULL, 0, error);
 }
 
 static bool halt(struct engine *engine, uint64_t deadline_ns)
@@ -123,8 +146,8 @@ static thorring_status cannot_start(const struct nccl *nccl, struct error *error
 static thorring_status compare_versions(struct nccl *nccl, struct error *error)
 {
     struct engine_context *context = nccl->context;
-    int version = context->info.nccl_version = nccl->api.version;
-    int versions[THORRING_MAX_RANKS];
+    int32_t version = context->info.nccl_version = nccl->api.version;
+    int32_t versions[THORRING_MAX_RANKS];
     TRY(control_exchange(context->control, &version, 0, versions, sizeof version, error));
     for (unsigned rank = 0; rank < context->settings.world; rank++)
         if (versions[rank] != version)
@@ -145,23 +168,17 @@ static thorring_status connect_all(struct nccl *nccl, struct error *error)
     return initialise(nccl, settings->world, &ids[0], settings->rank, error);
 }
 
-/* What the first all-reduce has shown on a rank. Ranks exchange these. */
-struct probe_outcome {
-    uint8_t sends_on_sockets;
-    uint8_t limits_kernel_time;
-};
-
 /* The slices must be the same on all ranks, and in every step, since they decide NCCL's rounding.
  */
-static void choose_slices(struct nccl *nccl, const struct probe_outcome *outcomes)
+static void choose_slices(struct nccl *nccl, const struct nccl_traits *traits)
 {
     struct engine_context *context = nccl->context;
     unsigned on_sockets = 0;
     bool has_time_limit = false;
     bool share_a_gpu = false;
     for (unsigned rank = 0; rank < context->settings.world; rank++) {
-        on_sockets += outcomes[rank].sends_on_sockets != 0;
-        has_time_limit |= outcomes[rank].limits_kernel_time != 0;
+        on_sockets += traits[rank].sends_on_sockets != 0;
+        has_time_limit |= traits[rank].limits_kernel_time != 0;
         share_a_gpu |= roster_count(context->roster, rank, members_share_gpu) > 1;
     }
     nccl->all_use_sockets = on_sockets == context->settings.world;
@@ -170,8 +187,9 @@ static void choose_slices(struct nccl *nccl, const struct probe_outcome *outcome
     else if (!on_sockets)
         nccl->slice_bytes = FAST_SLICE_BYTES;
     if (has_time_limit)
-        NOTE(context, "a GPU limits how long a kernel may run, so NCCL is given %u MiB at a time\n",
-             (unsigned)(SLICE_BYTES / MIB));
+        notes_add(&context->notes,
+                  "a GPU limits how long a kernel may run, so NCCL is given %u MiB at a time",
+                  (unsigned)(SLICE_BYTES / MIB));
 }
 
 /* NCCL connects on first use. One small all-reduce brings that into set-up, and shows which sockets
@@ -187,11 +205,11 @@ static thorring_status probe(struct nccl *nccl, struct error *error)
     meter_expect_data(&nccl->meter);
     TRY(nccl_run(&nccl->engine, &call, error));
     atomic_store(&nccl->connecting, false);
-    struct probe_outcome own = {meter_find_proxy_thread(&nccl->meter, &nccl->proxy_thread),
-                                gpu->limits_kernel_time};
-    struct probe_outcome outcomes[THORRING_MAX_RANKS];
-    TRY(control_exchange(context->control, &own, 0, outcomes, sizeof own, error));
-    choose_slices(nccl, outcomes);
+    struct nccl_traits own = {meter_find_proxy_thread(&nccl->meter, &nccl->proxy_thread),
+                              gpu->limits_kernel_time};
+    struct nccl_traits traits[THORRING_MAX_RANKS];
+    TRY(control_exchange(context->control, &own, 0, traits, sizeof own, error));
+    choose_slices(nccl, traits);
     return THORRING_OK;
 }
 

@@ -9,16 +9,9 @@
 
 enum { ATTEMPTS_AT_ONCE = 128 };
 
-/* Ranks exchange these. Nothing is ever accepted at the port: the kernel's answer is the proof. */
-struct offer {
-    uint32_t interfaces;
-    uint16_t port;
-    uint16_t is_fixed;
-};
-
 struct survey {
     struct engine_context *context;
-    struct offer offers[THORRING_MAX_RANKS];
+    struct route_offer offers[THORRING_MAX_RANKS];
     uint32_t missed[THORRING_MAX_RANKS]; /* each rank's interfaces that this one cannot reach */
     unsigned count;
     struct pollfd attempts[ATTEMPTS_AT_ONCE];
@@ -62,7 +55,7 @@ static bool has_one_address(const struct interfaces *interfaces, const char *nam
 static void try_peer(struct survey *survey, unsigned rank)
 {
     const struct interfaces *theirs = &survey->context->roster->members[rank].interfaces;
-    const struct offer *offer = &survey->offers[rank];
+    const struct route_offer *offer = &survey->offers[rank];
     for (unsigned i = 0; i < theirs->count; i++) {
         if (!(offer->interfaces >> i & 1) || !has_one_address(theirs, theirs->list[i].name))
             continue;
@@ -104,16 +97,18 @@ static thorring_status diagnose_rank(const struct survey *survey, const uint32_t
                             ? ", or start new processes that do not have it in NCCL_SOCKET_IFNAME"
                             : "");
         if (rank == context->settings.rank)
-            NOTE(context,
-                 "NCCL uses only the lanes that all hosts share: %s is left out, because rank %u "
-                 "(%s) cannot reach it\n",
-                 lane->name, from, members[from].host);
+            notes_add(
+                &context->notes,
+                "NCCL uses only the lanes that all hosts share: %s is left out, because rank %u "
+                "(%s) cannot reach it",
+                lane->name, from, members[from].host);
     }
     return THORRING_OK;
 }
 
-static thorring_status run_survey(struct survey *survey, struct offer own, uint32_t *all_missed,
-                                  struct nccl_reach *reach, struct error *error)
+static thorring_status run_survey(struct survey *survey, struct route_offer own,
+                                  uint32_t *all_missed, struct nccl_reach *reach,
+                                  struct error *error)
 {
     struct engine_context *context = survey->context;
     const unsigned world = context->settings.world;
@@ -136,7 +131,7 @@ thorring_status nccl_check_routes(struct engine_context *context, uint32_t offer
     const unsigned world = context->settings.world;
     const bool is_one_host =
         roster_count(context->roster, context->settings.rank, members_share_loopback) == world;
-    struct offer own = {offered, .is_fixed = is_fixed};
+    struct route_offer own = {offered, .is_fixed = is_fixed};
     int listener = is_one_host ? -1 : socket_listen(INADDR_ANY, &own.port, "", false);
     if (!is_one_host && listener < 0)
         return FAIL_ERRNO(error, "cannot listen, to check NCCL's routes");

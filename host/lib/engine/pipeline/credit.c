@@ -1,5 +1,6 @@
-/* Credit for the peer path, which flows against the data on a link's first channel. */
-#include "lib/engine/pipeline/flows.h"
+#include "lib/engine/pipeline/credit.h"
+
+#include "lib/engine/pipeline/progress.h"
 
 thorring_status credit_grant(struct pipeline *pipeline, struct receiver *receiver, unsigned *wants,
                              struct error *error)

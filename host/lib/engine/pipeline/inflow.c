@@ -1,12 +1,10 @@
-/* The receiving half of the pipeline.
- *
- * A frame is admitted once its segment is within its flow's depth of the oldest unfinished one;
- * until then it stays in its socket. That cannot deadlock: each flow has slots of its own, and a
- * socket carries one flow's segments in rising order, so the oldest is never behind one that waits.
- */
-#include "lib/engine/pipeline/flows.h"
+#include "lib/engine/pipeline/inflow.h"
 
 #include "base/trace.h"
+#include "lib/engine/pipeline/credit.h"
+#include "lib/engine/pipeline/outflow.h"
+#include "lib/engine/pipeline/progress.h"
+#include "lib/engine/pipeline/route.h"
 
 #include <errno.h>
 

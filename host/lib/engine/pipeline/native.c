@@ -1,4 +1,5 @@
-/* Our own engines: the pipeline, with the slots and threads that it runs on. */
+#include "lib/engine/pipeline/native.h"
+
 #include "base/thread.h"
 #include "lib/device/cpu/cpu.h"
 #include "lib/engine/pipeline/faults.h"
@@ -110,7 +111,7 @@ static thorring_status share_readings(struct native *native, uint64_t call_ns, s
 {
     const struct transfer_job *job = &native->pipeline.job;
     const unsigned world = native->context->settings.world;
-    struct reading own = {(uint32_t)min_u64(call_ns / US, UINT32_MAX)};
+    struct tuner_reading own = {(uint32_t)min_u64(call_ns / US, UINT32_MAX)};
     traffic_count_busy(&native->pipeline, native->busy_us, 1);
     for (unsigned peer = 0; peer < world; peer++)
         own.busy_us[peer] = (uint32_t)min_u64(
@@ -205,7 +206,8 @@ static bool close_native(struct engine *engine)
 static uint64_t sent_bytes(struct engine *engine, unsigned lane)
 {
     struct native *native = (struct native *)engine;
-    bool is_peer = native->paths.slots.on_right_gpu && lane + 1 == native->context->lanes.count;
+    bool is_peer =
+        native->paths.slots.on_right_gpu && lane + 1 == native->context->links.lanes.count;
     return atomic_load(&native->pipeline.sent_bytes[is_peer ? PEER_LANE : lane]);
 }
 
@@ -224,11 +226,12 @@ static thorring_status connect_pipeline(struct native *native, struct error *err
     pipeline->max_segment_bytes = context->settings.segment_bytes;
     pipeline->slots = native->paths.slots;
     pipeline->moved_bytes = control_moved_bytes(context->control);
-    pipeline->two_way = context->reach != LINKS_RING;
+    pipeline->two_way = context->links.topology != LINKS_RING;
     pipeline->credits.is_granting = native->paths.left_writes_here;
     unsigned channels = 0;
     for (unsigned peer = 0; peer < pipeline->world; peer++)
-        channels += context->dialed[peer].channel_count + context->accepted[peer].channel_count;
+        channels +=
+            context->links.dialed[peer].channel_count + context->links.accepted[peer].channel_count;
     native->histories = calloc(channels + 1, sizeof *native->histories);
     native->readings = calloc(pipeline->world + 1, reading_bytes(pipeline->world));
     if (!pipeline_open(pipeline, channels) || !native->histories || !native->readings)
@@ -236,10 +239,10 @@ static thorring_status connect_pipeline(struct native *native, struct error *err
     /* Starting on the right keeps the ranks from all turning to the same peer first. */
     for (unsigned turn = 1; turn < pipeline->world; turn++) {
         const unsigned peer = (pipeline->rank + turn) % pipeline->world;
-        for (unsigned i = 0; i < context->dialed[peer].channel_count; i++)
-            pipeline_add_channel(pipeline, &context->dialed[peer].channels[i], peer, true);
-        for (unsigned i = 0; i < context->accepted[peer].channel_count; i++)
-            pipeline_add_channel(pipeline, &context->accepted[peer].channels[i], peer, false);
+        for (unsigned i = 0; i < context->links.dialed[peer].channel_count; i++)
+            pipeline_add_channel(pipeline, &context->links.dialed[peer].channels[i], peer, true);
+        for (unsigned i = 0; i < context->links.accepted[peer].channel_count; i++)
+            pipeline_add_channel(pipeline, &context->links.accepted[peer].channels[i], peer, false);
     }
     return THORRING_OK;
 }

@@ -1,8 +1,9 @@
-/* The sending half of the pipeline. A flow's segments are prepared in schedule order, and each goes
- * to whichever of its channels is free first. */
-#include "lib/engine/pipeline/flows.h"
+#include "lib/engine/pipeline/outflow.h"
 
 #include "base/trace.h"
+#include "lib/engine/pipeline/credit.h"
+#include "lib/engine/pipeline/progress.h"
+#include "lib/engine/pipeline/route.h"
 
 bool outflow_has_sent(const struct pipeline *pipeline, const struct transfer *send,
                       uint64_t segment)

@@ -43,20 +43,19 @@ static bool can_peer(const struct engine_context *context, unsigned other)
            members_share_loopback(self, peer);
 }
 
-struct offer {
-    struct gpu_handle handle;
-    uint64_t valid;
-};
+_Static_assert(sizeof(struct gpu_handle) == sizeof((struct peer_offer){0}).handle,
+               "a GPU handle fits an offer exactly");
 
 static thorring_status import_right(struct paths *paths, struct engine_context *context,
-                                    const struct offer *offer, struct error *error)
+                                    const struct peer_offer *offer, struct error *error)
 {
     struct gpu *gpu = context->gpu;
     if (!offer->valid)
         return FAIL(error, THORRING_UNAVAILABLE, "the next rank cannot share its GPU memory");
-    TRY(gpu->ops->import_memory(gpu, &offer->handle, &paths->slots.on_right_gpu, error));
+    TRY(gpu->ops->import_memory(gpu, (const struct gpu_handle *)offer->handle,
+                                &paths->slots.on_right_gpu, error));
     context->info.path = THORRING_PATH_PEER;
-    lanes_add(&context->lanes, "peer", 0, true);
+    lanes_add(&context->links.lanes, "peer", 0, true);
     return THORRING_OK;
 }
 
@@ -68,10 +67,11 @@ static thorring_status link_peers(struct paths *paths, struct engine_context *co
     unsigned left = left_of(settings->rank, settings->world);
     unsigned right = right_of(settings->rank, settings->world);
     struct gpu *gpu = context->gpu;
-    struct offer offer = {0};
-    struct offer offers[THORRING_MAX_RANKS];
+    struct peer_offer offer = {0};
+    struct peer_offer offers[THORRING_MAX_RANKS];
     if (gpu && can_peer(context, left)) {
-        offer.valid = !gpu->ops->export_memory(gpu, paths->slots.on_gpu, &offer.handle, error);
+        offer.valid = !gpu->ops->export_memory(gpu, paths->slots.on_gpu,
+                                               (struct gpu_handle *)offer.handle, error);
         if (!offer.valid)
             TRY(engine_give_way(context, THORRING_PATH_PEER, error));
     }
@@ -106,8 +106,8 @@ static thorring_status make_cpu_pools(struct slots *slots, struct error *error)
 thorring_status paths_open(struct paths *paths, struct engine_context *context, struct error *error)
 {
     const struct settings *settings = &context->settings;
-    paths->slots =
-        slots_measure(settings->segment_bytes, settings->world, context->reach != LINKS_RING);
+    paths->slots = slots_measure(settings->segment_bytes, settings->world,
+                                 context->links.topology != LINKS_RING);
     paths->slots.parked_tiles = settings->compress ? MOST_PARKED_TILES : 0;
     TRY(context->gpu ? make_gpu_pools(paths, context, error)
                      : make_cpu_pools(&paths->slots, error));

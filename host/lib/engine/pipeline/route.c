@@ -1,8 +1,4 @@
-/* Where a segment's bytes lie on their way through this rank, and the device's work on them.
- *
- * With compression, whatever is to be sent on is parked: it waits, packed, in its own range of the
- * output. A result is unpacked there once it has been sent. */
-#include "lib/engine/pipeline/flows.h"
+#include "lib/engine/pipeline/route.h"
 
 /* A slot's start, moved to the same offset in a pack as `address`. */
 static uint64_t slot_offset(const struct pipeline *pipeline, uint64_t slot, uintptr_t address)

@@ -44,7 +44,7 @@ thorring_status traffic_pace(const struct engine_context *context, const struct 
                                     !context->roster->members[flow->peer].link_rate_bps))
             continue;
         const struct link *link =
-            &(flow->backward ? context->accepted : context->dialed)[flow->peer];
+            &(flow->backward ? context->links.accepted : context->links.dialed)[flow->peer];
         double bps = lane_rate_of(context, flow, method, cabling) *
                      __builtin_popcount(lanes_under(link)) / flow->channels;
         if (!socket_pace(pipeline->senders[i].channel->fd, (uint64_t)bps))
@@ -68,13 +68,13 @@ thorring_status traffic_find_cabling(struct engine_context *context, enum cablin
 {
     const unsigned world = context->settings.world;
     *cabling = CABLING_RING;
-    if (context->reach == LINKS_RING)
+    if (context->links.topology == LINKS_RING)
         return THORRING_OK;
     uint32_t taken = 0;
     uint8_t shares_lanes = world < 3;
     for (unsigned peer = 0; peer < world; peer++) {
         uint32_t lanes =
-            lanes_under(&context->dialed[peer]) | lanes_under(&context->accepted[peer]);
+            lanes_under(&context->links.dialed[peer]) | lanes_under(&context->links.accepted[peer]);
         shares_lanes |= (taken & lanes) != 0;
         taken |= lanes;
     }

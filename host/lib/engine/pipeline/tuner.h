@@ -28,12 +28,6 @@ struct tuner {
     struct contest contests[THORRING_I32 + 1][SIZE_CLASSES];
 };
 
-/* One rank's part. Ranks exchange these, as far as their world reaches. */
-struct reading {
-    uint32_t call_us;
-    uint32_t busy_us[THORRING_MAX_RANKS]; /* of its link to each peer, over the watched calls */
-};
-
 static inline size_t reading_bytes(unsigned world)
 {
     return (1 + (size_t)world) * sizeof(uint32_t);

@@ -1,8 +1,6 @@
-/* The data connections. A rank dials its peers in turn, and accepts theirs meanwhile. Every
- * plausible lane to a peer is tried at once, since only trying shows how the hosts are cabled; the
- * best of those that connect are kept. */
+#include "lib/bootstrap/links.h"
+
 #include "base/thread.h"
-#include "lib/comm/comm.h"
 #include "lib/transport/pairing.h"
 
 #include <stdlib.h>
@@ -15,7 +13,13 @@
 enum { MOST_JOINED_BY_CHOICE = 32 };
 
 struct linker {
-    struct engine_context *context;
+    const struct settings *settings;
+    const struct roster *roster;
+    struct links *links;
+    struct failure *failure;
+    struct notes *notes;
+
+    /* From here to `decide_ns`, the fields describe the peer that is being dialed. */
     const struct member *peer;
     unsigned sockets; /* on each lane */
     bool named;       /* every lane that connects is kept */
@@ -59,8 +63,8 @@ static void drop_calls(struct linker *linker)
 
 static void dial(struct linker *linker)
 {
-    const struct settings *settings = &linker->context->settings;
-    struct claim claim = {linker->context->roster->epoch, PURPOSE_DATA, (uint16_t)settings->rank,
+    const struct settings *settings = linker->settings;
+    struct claim claim = {linker->roster->epoch, PURPOSE_DATA, (uint16_t)settings->rank,
                           (uint16_t)linker->peer->rank};
     for (unsigned i = 0; i < linker->count; i++) {
         struct route route = linker->pairings[i].route;
@@ -84,8 +88,7 @@ static thorring_status no_lane(struct linker *linker, struct error *error)
     if (linker->count == 0)
         text_append(error->message, sizeof error->message,
                     " none of ours shares a subnet with one of its lanes, or has a route to one");
-    const struct settings *settings = &linker->context->settings;
-    return blame_link(error, settings->rank, linker->peer->rank, settings->world);
+    return blame_link(error, linker->settings->rank, linker->peer->rank);
 }
 
 /* Linux answers ARP for all its addresses on all its interfaces, unless told otherwise. */
@@ -98,10 +101,11 @@ static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsi
             if (address_is_loopback(a->address) || !interface_on_subnet(a, b->address) ||
                 machine_keeps_arp_apart(a->name))
                 continue;
-            NOTE(linker->context,
-                 "%s and %s share a subnet, so a switch may deliver both to one of them; sysctl -w "
-                 "net.ipv4.conf.all.arp_ignore=1 keeps them apart\n",
-                 a->name, b->name);
+            notes_add(
+                linker->notes,
+                "%s and %s share a subnet, so a switch may deliver both to one of them; sysctl -w "
+                "net.ipv4.conf.all.arp_ignore=1 keeps them apart",
+                a->name, b->name);
             return;
         }
     }
@@ -110,20 +114,20 @@ static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsi
 /* Ranks that are not numbered along their cables fall back on the management network. */
 static void note_detour(struct linker *linker, const struct pairing *kept)
 {
-    const struct member *self = &linker->context->roster->members[linker->context->settings.rank];
+    const struct member *self = &linker->roster->members[linker->settings->rank];
     const struct interface *ours = self->interfaces.list;
     if (!linker->named && !members_share_loopback(self, linker->peer) &&
         kept->speed_mbps < min_u64(ours->speed_mbps, linker->peer->interfaces.list->speed_mbps))
-        NOTE(linker->context,
-             "rank %u (%s) is reached on %s, since no faster lane such as %s connects to it\n",
-             linker->peer->rank, linker->peer->host, kept->ours->name, ours->name);
+        notes_add(linker->notes,
+                  "rank %u (%s) is reached on %s, since no faster lane such as %s connects to it",
+                  linker->peer->rank, linker->peer->host, kept->ours->name, ours->name);
 }
 
 /* Lanes beyond the limit are counted with the last. */
-static unsigned lane_named(struct engine_context *context, const char *name, uint64_t speed_mbps,
-                           bool sends, bool receives)
+static unsigned lane_named(struct linker *linker, const char *name, uint64_t speed_mbps, bool sends,
+                           bool receives)
 {
-    struct lanes *lanes = &context->lanes;
+    struct lanes *lanes = &linker->links->lanes;
     if (lanes_find(lanes, name) < 0 && lanes->count < THORRING_MAX_LANES)
         lanes_add(lanes, name, speed_mbps, false);
     unsigned lane =
@@ -135,8 +139,7 @@ static unsigned lane_named(struct engine_context *context, const char *name, uin
 
 static thorring_status commit(struct linker *linker, uint64_t best, struct error *error)
 {
-    struct engine_context *context = linker->context;
-    struct link *link = &context->dialed[linker->peer->rank];
+    struct link *link = &linker->links->dialed[linker->peer->rank];
     const unsigned sockets = linker->sockets;
     unsigned kept[THORRING_MAX_LANES] = {0};
     unsigned lanes = 0;
@@ -144,14 +147,14 @@ static thorring_status commit(struct linker *linker, uint64_t best, struct error
         const struct pairing *pairing = &linker->pairings[i];
         const struct handshake *call = weakest_call(linker, i);
         if (call->state != HANDSHAKE_DONE && merit(linker, i) >= best) {
-            NOTE(context, "lane %s is left out: it does not reach rank %u at %s (%s)\n",
-                 pairing->ours->name, linker->peer->rank, address_text(call->peer).text,
-                 handshake_trouble(call));
+            notes_add(linker->notes, "lane %s is left out: it does not reach rank %u at %s (%s)",
+                      pairing->ours->name, linker->peer->rank, address_text(call->peer).text,
+                      handshake_trouble(call));
         } else if (merit(linker, i) == best && lanes < THORRING_MAX_LANES) {
             kept[lanes++] = i;
         }
     }
-    if (link == link_to_right(context))
+    if (linker->peer->rank == right_of(linker->settings->rank, linker->settings->world))
         note_shared_subnet(linker, kept, lanes);
     note_detour(linker, &linker->pairings[kept[0]]);
     /* Lanes alternate, so that a call of few segments still spreads over them. */
@@ -167,8 +170,8 @@ static thorring_status commit(struct linker *linker, uint64_t best, struct error
         const struct pairing *pairing = &linker->pairings[kept[lane]];
         link->channels[link->channel_count++] =
             (struct channel){&tcp_channel_ops, fd,
-                             lane_named(context, pairing->ours->name, pairing->speed_mbps, true,
-                                        context->reach != LINKS_RING)};
+                             lane_named(linker, pairing->ours->name, pairing->speed_mbps, true,
+                                        linker->links->topology != LINKS_RING)};
     }
     drop_calls(linker);
     return THORRING_OK;
@@ -201,22 +204,22 @@ static thorring_status advance_dialing(struct linker *linker, struct error *erro
     return THORRING_OK;
 }
 
-static bool dials(const struct engine_context *context, unsigned from, unsigned to)
+static bool dials(const struct linker *linker, unsigned from, unsigned to)
 {
-    return from != to && (to == right_of(from, context->settings.world) ||
-                          context->reach == LINKS_ALL || (context->reach == LINKS_STAR && to == 0));
+    return from != to &&
+           (to == right_of(from, linker->settings->world) || linker->links->topology == LINKS_ALL ||
+            (linker->links->topology == LINKS_STAR && to == 0));
 }
 
 static thorring_status accept_callers(struct linker *linker, struct listener *listener,
                                       struct error *error)
 {
-    struct engine_context *context = linker->context;
     struct admission caller;
-    while (listener_take(listener, PURPOSE_DATA, context->roster->epoch, &caller)) {
+    while (listener_take(listener, PURPOSE_DATA, linker->roster->epoch, &caller)) {
         const unsigned from = caller.claim.from;
         const struct commitment said = caller.commitment;
-        struct link *link = &context->accepted[from % context->settings.world];
-        if (from >= context->settings.world || !dials(context, from, context->settings.rank) ||
+        struct link *link = &linker->links->accepted[from % linker->settings->world];
+        if (from >= linker->settings->world || !dials(linker, from, linker->settings->rank) ||
             said.total > MAX_CHANNELS || said.index >= said.total ||
             said.lane >= THORRING_MAX_LANES || link->channels[said.index].ops ||
             (link->channel_count > 0 && said.total != linker->expected[from])) {
@@ -236,14 +239,14 @@ static thorring_status accept_callers(struct linker *linker, struct listener *li
 static thorring_status connect_to(struct linker *linker, struct rendezvous *rendezvous,
                                   unsigned rank, struct error *error)
 {
-    struct engine_context *context = linker->context;
-    const struct settings *settings = &context->settings;
-    const struct member *self = &context->roster->members[settings->rank];
-    const struct member *peer = linker->peer = &context->roster->members[rank];
+    const struct settings *settings = linker->settings;
+    const struct member *self = &linker->roster->members[settings->rank];
+    const struct member *peer = linker->peer = &linker->roster->members[rank];
     const bool may_be_ring = settings->engine != THORRING_ENGINE_DIRECT &&
                              rank == right_of(settings->rank, settings->world);
-    struct pollfd failed = {.fd = context->failure.wakeup, .events = POLLIN};
-    linker->sockets = context->reach == LINKS_RING || (may_be_ring && context->reach == LINKS_ALL)
+    struct pollfd failed = {.fd = linker->failure->wakeup, .events = POLLIN};
+    linker->sockets = linker->links->topology == LINKS_RING ||
+                              (may_be_ring && linker->links->topology == LINKS_ALL)
                           ? settings->sockets_per_lane
                           : (settings->sockets_per_lane + 1) / 2;
     linker->named = self->interfaces.named || peer->interfaces.named;
@@ -254,10 +257,10 @@ static thorring_status connect_to(struct linker *linker, struct rendezvous *rend
                         : pair_across_hosts(&self->interfaces, &peer->interfaces, route_source,
                                             linker->pairings);
     for (dial(linker);;) {
-        TRY(failure_check(&context->failure, error));
+        TRY(failure_check(linker->failure, error));
         TRY(advance_dialing(linker, error));
         TRY(accept_callers(linker, &rendezvous->listener, error));
-        if (context->dialed[rank].channel_count > 0)
+        if (linker->links->dialed[rank].channel_count > 0)
             return THORRING_OK;
         const size_t calls = (size_t)linker->count * linker->sockets;
         bool dialing = false;
@@ -274,20 +277,19 @@ static thorring_status connect_to(struct linker *linker, struct rendezvous *rend
 static thorring_status connect_all(struct linker *linker, struct rendezvous *rendezvous,
                                    struct error *error)
 {
-    struct engine_context *context = linker->context;
-    const unsigned self = context->settings.rank;
-    const unsigned world = context->settings.world;
-    struct pollfd failed = {.fd = context->failure.wakeup, .events = POLLIN};
+    const unsigned self = linker->settings->rank;
+    const unsigned world = linker->settings->world;
+    struct pollfd failed = {.fd = linker->failure->wakeup, .events = POLLIN};
     for (unsigned rank = 0; rank < world; rank++)
-        linker->expected[rank] = dials(context, rank, self);
+        linker->expected[rank] = dials(linker, rank, self);
     for (unsigned turn = 1; turn < world; turn++)
-        if (dials(context, self, (self + turn) % world))
+        if (dials(linker, self, (self + turn) % world))
             TRY(connect_to(linker, rendezvous, (self + turn) % world, error));
     for (unsigned rank = 0; rank < world; rank++) {
-        while (context->accepted[rank].channel_count < linker->expected[rank]) {
+        while (linker->links->accepted[rank].channel_count < linker->expected[rank]) {
             TRY(listener_wait(&rendezvous->listener, (struct waiting){NULL, 0, &failed, 1},
                               now_ns() + SECOND, error));
-            TRY(failure_check(&context->failure, error));
+            TRY(failure_check(linker->failure, error));
             TRY(accept_callers(linker, &rendezvous->listener, error));
         }
     }
@@ -296,10 +298,10 @@ static thorring_status connect_all(struct linker *linker, struct rendezvous *ren
 
 /* A channel that only receives keeps its sender's number for the lane, which spreads it over our
  * threads as well as ours would. */
-static void place_on_lane(struct engine_context *context, struct channel *channel)
+static void place_on_lane(struct linker *linker, struct channel *channel)
 {
-    const struct interfaces *ours = &context->roster->members[context->settings.rank].interfaces;
-    const bool sends = context->reach != LINKS_RING;
+    const struct interfaces *ours = &linker->roster->members[linker->settings->rank].interfaces;
+    const bool sends = linker->links->topology != LINKS_RING;
     const in_addr_t address = socket_local_address(channel->fd);
     const struct interface *interface = interfaces_with_address(ours, address);
     struct pairing pairings[MAX_INTERFACES];
@@ -309,7 +311,7 @@ static void place_on_lane(struct engine_context *context, struct channel *channe
         unsigned count = pair_on_loopback(ours, pairings);
         interface = pairings[channel->lane % count].ours;
     }
-    unsigned lane = lane_named(context, interface->name, interface->speed_mbps, sends, true);
+    unsigned lane = lane_named(linker, interface->name, interface->speed_mbps, sends, true);
     if (sends) {
         channel->lane = lane;
         socket_avoid_pacing(channel->fd);
@@ -341,46 +343,34 @@ static bool all_pairs_are_near(const struct roster *roster, unsigned world)
     return all >= ring;
 }
 
-thorring_status links_connect(struct engine_context *context, struct rendezvous *rendezvous,
-                              struct error *error)
+thorring_status links_connect(struct links *links, struct rendezvous *rendezvous,
+                              struct failure *failure, struct notes *notes, struct error *error)
 {
-    const struct settings *settings = &context->settings;
+    const struct settings *settings = rendezvous->settings;
     const bool joins_all =
         settings->engine == THORRING_ENGINE_DIRECT ||
         (settings->engine == THORRING_ENGINE_AUTO && settings->world <= MOST_JOINED_BY_CHOICE &&
-         all_pairs_are_near(context->roster, settings->world));
-    context->reach = joins_all                                  ? LINKS_ALL
-                     : settings->engine == THORRING_ENGINE_STAR ? LINKS_STAR
-                                                                : LINKS_RING;
-    context->dialed = calloc(settings->world, sizeof *context->dialed);
-    context->accepted = calloc(settings->world, sizeof *context->accepted);
+         all_pairs_are_near(rendezvous->roster, settings->world));
+    links->topology = joins_all                                  ? LINKS_ALL
+                      : settings->engine == THORRING_ENGINE_STAR ? LINKS_STAR
+                                                                 : LINKS_RING;
+    links->dialed = calloc(settings->world, sizeof *links->dialed);
+    links->accepted = calloc(settings->world, sizeof *links->accepted);
     struct linker *linker = calloc(1, sizeof *linker);
-    if (!linker || !context->dialed || !context->accepted) {
+    if (!linker || !links->dialed || !links->accepted) {
         free(linker);
         return FAIL_MEMORY(error);
     }
-    linker->context = context;
+    linker->settings = settings;
+    linker->roster = rendezvous->roster;
+    linker->links = links;
+    linker->failure = failure;
+    linker->notes = notes;
     thorring_status status = connect_all(linker, rendezvous, error);
     drop_calls(linker);
+    for (unsigned rank = 0; rank < settings->world && status == THORRING_OK; rank++)
+        for (unsigned i = 0; i < links->accepted[rank].channel_count; i++)
+            place_on_lane(linker, &links->accepted[rank].channels[i]);
     free(linker);
-    TRY(status);
-    for (unsigned rank = 0; rank < settings->world; rank++)
-        for (unsigned i = 0; i < context->accepted[rank].channel_count; i++)
-            place_on_lane(context, &context->accepted[rank].channels[i]);
-    return THORRING_OK;
-}
-
-static void close_links(struct link *links, unsigned world)
-{
-    for (unsigned rank = 0; rank < world && links; rank++)
-        for (unsigned i = 0; i < MAX_CHANNELS; i++)
-            if (links[rank].channels[i].ops)
-                close_fd(&links[rank].channels[i].fd);
-    free(links);
-}
-
-void links_close(struct engine_context *context)
-{
-    close_links(context->dialed, context->settings.world);
-    close_links(context->accepted, context->settings.world);
+    return status;
 }

@@ -1,4 +1,4 @@
-#include "lib/common/signature.h"
+#include "lib/transport/signature.h"
 
 #include <inttypes.h>
 

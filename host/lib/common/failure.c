@@ -1,4 +1,4 @@
-#include "lib/health/failure.h"
+#include "lib/common/failure.h"
 
 #include "base/thread.h"
 

@@ -1,26 +1,9 @@
 /* What every rank must agree on about a call. It travels as it is laid out here. */
 #pragma once
 
-#include "base/error.h"
+#include "lib/transport/wire.h"
 
 #include <string.h>
-
-enum call_kind {
-    CALL_SETUP,
-    CALL_ALL_REDUCE,
-    CALL_BROADCAST,
-    CALL_BARRIER,
-    CALL_ALL_GATHER,
-    CALL_ALL_TO_ALL
-};
-
-struct signature {
-    uint64_t count;
-    uint8_t kind;
-    uint8_t dtype;
-    uint16_t op;
-    uint32_t root;
-};
 
 static inline bool signature_equal(const struct signature *a, const struct signature *b)
 {

@@ -1,0 +1,13 @@
+#include "lib/common/notes.h"
+
+#include <stdarg.h>
+
+void notes_add(struct notes *notes, const char *format, ...)
+{
+    char note[sizeof notes->text];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    text_append(notes->text, sizeof notes->text, "%s\n", note);
+}

@@ -1,0 +1,40 @@
+/* A rank's data connections, and the lanes that they use. bootstrap/links.h makes them. */
+#pragma once
+
+#include "lib/common/settings.h"
+#include "lib/transport/channel.h"
+
+#include <net/if.h>
+
+/* All the connections that one rank has made to another. */
+struct link {
+    unsigned channel_count;
+    struct channel channels[MAX_CHANNELS];
+};
+
+struct lane {
+    thorring_lane shown; /* what thorring_comm_lane() returns */
+    char name[IF_NAMESIZE];
+};
+
+struct lanes {
+    unsigned count;
+    struct lane list[THORRING_MAX_LANES + 1]; /* the extra entry is for the peer path */
+};
+
+/* Which ranks are connected. Every topology includes the ring's links. */
+enum topology { LINKS_RING, LINKS_STAR, LINKS_ALL };
+
+struct links {
+    enum topology topology;
+    struct link *dialed; /* indexed by peer: the links that this rank made; unused ones are empty */
+    struct link *accepted; /* indexed by peer: the links that the peers made */
+    struct lanes lanes;    /* the lanes to the right neighbour come first; an engine may add more */
+};
+
+/* Does nothing if the list is full. */
+void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen);
+/* Returns the lane's index, or -1. */
+int lanes_find(const struct lanes *lanes, const char *name);
+/* Closes every connection. Accepts links that were never or only partly made. */
+void links_close(struct links *links, unsigned world);
