@@ -1,3 +1,4 @@
+# Builds libthorring and the thorring program. cmake/install.cmake installs and packages them.
 cmake_minimum_required(VERSION 3.25)
 
 file(STRINGS host/include/thorring.h version_line REGEX "define THORRING_VERSION ")
@@ -15,7 +16,7 @@ set(THORRING_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-# A project that holds this one may name no build type, and the additions are too slow unoptimised.
+# A parent project may set no build type, and the CPU's reductions are too slow unoptimised.
 add_compile_options($<$<CONFIG:>:-O3>)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
@@ -45,19 +46,20 @@ if(THORRING_CUDA AND CMAKE_CUDA_COMPILER)
     endif()
   endif()
   enable_language(CUDA)
-  # Asked for 3.25, Debian 12's CMake marks nvToolsExt as deprecated, and fails as CUDA 13 has none.
+  # With a minimum version of 3.25, Debian 12's CMake tries to mark nvToolsExt as deprecated, and
+  # fails because CUDA 13 has no such library.
   set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit REQUIRED)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 else()
-  message(STATUS "No CUDA toolkit is used: thorring will have the CPU device alone")
+  message(STATUS "No CUDA toolkit is used: thorring will run only on the CPU")
 endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
-# Results are the same on every device only without fused multiply-add.
+# Fused multiply-add is off, so that every device gives the same bits.
 add_library(thorring_settings INTERFACE)
 target_include_directories(thorring_settings INTERFACE host host/include cuda)
 target_compile_definitions(thorring_settings INTERFACE _GNU_SOURCE)
@@ -75,6 +77,7 @@ if(THORRING_SANITIZE)
   target_link_options(thorring_settings INTERFACE ${sanitize})
 endif()
 
+# An object library of all the files that match the patterns after `name`.
 function(thorring_objects name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   add_library(${name} OBJECT ${sources})
@@ -120,10 +123,12 @@ if(THORRING_PROGRAM OR THORRING_TESTS)
   set_source_files_properties(host/app/tensors/generate.c host/app/jobs/train/model.c
     PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
   thorring_objects(thorring_workload ${workload})
+  set(program_objects thorring_app thorring_workload thorring_base)
 
-  # The program holds the library, so that one file is all that another host needs of ours.
+  # The program contains the library's objects, so that `thorring deploy` sends one file of ours.
   add_executable(thorring)
-  target_link_libraries(thorring PRIVATE thorring_app thorring_workload thorring_base thorring_host thorring_device)
+  target_link_libraries(thorring PRIVATE ${program_objects} thorring_host thorring_device)
+  include(cmake/public_only.cmake)
 
   add_executable(kernels bench/kernels.c)
   set_target_properties(kernels PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${THORRING_TESTS}>>)

@@ -1,5 +1,6 @@
 """The doctor, on hosts in network namespaces and on a made-up Thor."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -161,6 +162,23 @@ def test_the_table_ends_with_the_step_time_and_can_be_rendered_later(cpu, tmp_pa
     saved = tmp_path / "doctor.json"
     outcome = cpu.spawn("doctor", *cpu.flags, "--size=2MB", "--json", saved).finish()
     assert re.match(
-        r"For 14 GB on 5 ranks, .*CPU device.* s on the ring", outcome.out.split("\n")[-2]
+        r"For 14 GB on 5 ranks, .* s on the ring .*CPU device", outcome.out.split("\n")[-2]
     )
     assert cpu.spawn("render", saved).finish().out == outcome.out
+
+
+@pytest.mark.parametrize(
+    ("facts", "complaint"),
+    [
+        ({"cores": "14"}, "hosts[0].cores"),
+        ({"links": [{"to": 1, "reached": True}]}, "a link leads to hosts[1]"),
+    ],
+)
+def test_a_damaged_report_is_not_rendered(cpu, tmp_path, facts, complaint):
+    saved = tmp_path / "doctor.json"
+    saved.write_text(
+        json.dumps({"schema": 1, "command": "doctor", "warnings": [], "hosts": [facts]})
+    )
+    outcome = cpu.spawn("render", saved).finish()
+    assert (outcome.status, outcome.out) == (2, "")
+    assert complaint in outcome.err

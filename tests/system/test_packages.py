@@ -164,7 +164,7 @@ def test_the_deb_runs_the_main_job(tmp_path, monkeypatch):
     assert "cuda" not in needed and "nccl" not in needed
     output_of("dpkg-deb", "--raw-extract", package, "root")
     assert "ldconfig" in (tmp_path / "root/DEBIAN/postinst").read_text()
-    assert (tmp_path / "root/usr/include/thorring.h").exists()
+    assert sorted(os.listdir("root/usr/include")) == ["thorring.h", "thorring_tools.h"]
     assert [path.name for path in tmp_path.glob("root/usr/bin/*")] == ["thorring"]
     (result,) = Program(tmp_path / "root/usr/bin/thorring").run("--device=cpu").results
     assert (len(result["ranks"]), result["bytes"]) == (5, 256 << 20)

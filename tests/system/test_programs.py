@@ -43,7 +43,7 @@ def test_the_library(build):
 
 
 @ONE_THREAD
-@pytest.mark.parametrize("name", ["parts", "arithmetic-sim", "codec-sim"])
+@pytest.mark.parametrize("name", ["parts", "tools", "arithmetic-sim", "codec-sim"])
 def test_on_the_cpu(build, name):
     passes(simulated("none", build, name))
 
@@ -177,13 +177,13 @@ def test_kernels_use_128_bit_accesses_and_never_spill(architecture, name, count)
     assert "sm_75.ptx" in output_of("cuobjdump", "-lptx", kernels)
 
 
-def test_the_library_exports_its_header_and_never_prints_or_exits():
+def test_the_library_exports_its_headers_and_never_prints_or_exits():
     symbols = [
         line.split()[-2:] for line in output_of("nm", "-D", BUILD / "libthorring.so").splitlines()
     ]
-    header = (ROOT / "host/include/thorring.h").read_text()
+    headers = "".join(path.read_text() for path in ROOT.glob("host/include/*.h"))
     assert {name for kind, name in symbols if kind == "T"} == set(
-        re.findall(r"^THORRING_API [^(]*?(\w+)\(", header, re.MULTILINE)
+        re.findall(r"^THORRING_API [^(]*?(\w+)\(", headers, re.MULTILINE)
     )
     folders = [BUILD / f"CMakeFiles/thorring_{name}.dir" for name in ["base", "host"]]
     objects = [path for folder in folders for path in folder.rglob("*.o")]

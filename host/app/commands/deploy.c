@@ -7,15 +7,15 @@
 
 #include <string.h>
 
-static void *deliver(void *delivery)
+static void *install_in_thread(void *installation)
 {
-    installer_deliver(delivery);
+    install_bundle(installation);
     return NULL;
 }
 
-/* Lists one delivery for each remote login, however many ranks it has. Returns their number. */
-static unsigned list_deliveries(const struct options *options, const struct hosts *hosts,
-                                const struct bundle *bundle, struct delivery *deliveries)
+/* Lists one installation for each remote login, however many ranks it has. Returns their number. */
+static unsigned list_installations(const struct options *options, const struct hosts *hosts,
+                                   const struct bundle *bundle, struct installation *installations)
 {
     unsigned count = 0;
     for (const struct place *place = hosts->places; place < hosts->places + hosts->count; place++) {
@@ -25,7 +25,7 @@ static unsigned list_deliveries(const struct options *options, const struct host
         if (is_new && place_is_this_machine(options, place))
             printf("%s: this machine needs no copy of the build\n", place->login);
         else if (is_new)
-            deliveries[count++] = (struct delivery){options, place, bundle};
+            installations[count++] = (struct installation){options, place, bundle};
     }
     return count;
 }
@@ -35,7 +35,7 @@ int command_deploy(int argc, char **argv)
     static struct options options;
     static struct hosts hosts;
     static struct bundle bundle;
-    static struct delivery deliveries[THORRING_MAX_RANKS];
+    static struct installation installations[THORRING_MAX_RANKS];
     struct error error;
     options_parse(argc, argv, &options);
     if (!options.hostfile && !options.hosts) {
@@ -48,29 +48,30 @@ int command_deploy(int argc, char **argv)
         hosts.places[hosts.count++] = hosts.spares[--hosts.spare_count];
     char names[2048] = "";
     for (unsigned i = 0; i < bundle.count; i++)
-        text_append(names, sizeof names, " %s", basename(bundle.parcels[i].name));
+        text_append(names, sizeof names, " %s", basename(bundle.files[i].name));
     console_say("deploying %s:%s", build_name(), names);
     if (bundle.no_nccl.status)
         console_say("NCCL is left out: %s. To get NCCL, run `docker/install-dependencies nccl`.",
                     bundle.no_nccl.message);
 
-    unsigned count = list_deliveries(&options, &hosts, &bundle, deliveries);
+    unsigned count = list_installations(&options, &hosts, &bundle, installations);
     pthread_t threads[THORRING_MAX_RANKS];
     bool started[THORRING_MAX_RANKS];
     for (unsigned i = 0; i < count; i++)
-        started[i] = !thread_start(&threads[i], "thorring-deploy", deliver, &deliveries[i],
-                                   &deliveries[i].error);
+        started[i] = !thread_start(&threads[i], "thorring-deploy", install_in_thread,
+                                   &installations[i], &installations[i].error);
     int exit_status = EXIT_OK;
     for (unsigned i = 0; i < count; i++) {
-        const struct delivery *delivery = &deliveries[i];
+        const struct installation *installation = &installations[i];
         if (started[i])
             pthread_join(threads[i], NULL);
-        if (delivery->error.status)
-            console_say("thorring: %s: %s", delivery->place->login, delivery->error.message);
+        if (installation->error.status)
+            console_say("thorring: %s: %s", installation->place->login,
+                        installation->error.message);
         else
-            printf("%s: ~/" DEPLOY_FOLDER "/%s, %s sent\n", delivery->place->login, build_name(),
-                   format_bytes(delivery->sent_bytes).text);
-        exit_status = exit_status ? exit_status : exit_status_of(delivery->error.status);
+            printf("%s: ~/" DEPLOY_FOLDER "/%s, %s sent\n", installation->place->login,
+                   build_name(), format_bytes(installation->sent_bytes).text);
+        exit_status = exit_status ? exit_status : exit_status_of(installation->error.status);
     }
     return exit_status;
 }

@@ -1,22 +1,35 @@
-/* thorring doctor: each host is examined and judged, then a short job runs on each engine. */
+/* thorring doctor: probes each host, checks the facts, and times a short job on each engine. */
+#include "app/render/doctor.h"
 #include "app/analysis/doctor/findings.h"
 #include "app/commands/commands.h"
 #include "app/io/units.h"
 #include "app/launch/launch.h"
-#include "app/records/result.h"
+#include "app/records/report.h"
+#include "app/records/saved.h"
 #include "app/render/target.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
+/* The step time is estimated for the project's reference job, 7 billion bf16 values. */
+#define REFERENCE_BYTES 14e9
+
+/* The trial job is sized to take about TRIAL_STEP_S a step, so that the doctor stays quick. */
+#define TRIAL_STEP_S 0.5
+#define LARGEST_TRIAL_BYTES (256 * MIB)
+#define UNMEASURED_TRIAL_BYTES (64 * MIB)
+/* The time of a job smaller than this is mostly latency, and does not scale with the size. */
+#define SMALLEST_SCALABLE_BYTES (16 * MIB)
+/* The trial is sized as for the reference job's number of ranks. */
+enum { REFERENCE_WORLD = 5 };
+
 struct doctor {
     struct options options;
-    struct hosts hosts; /* each once */
-    struct hosts ranks; /* of the short jobs */
+    struct hosts ranks; /* as the user listed them */
+    struct hosts hosts; /* each host once, without those that could not be probed */
     struct report_target target;
-    json_t *report;
+    struct doctor_report report;
 };
 
 static bool is_local(const struct doctor *doctor)
@@ -37,93 +50,105 @@ static void list_hosts_once(struct doctor *doctor)
     }
 }
 
-static void note_deploy_command(struct doctor *doctor)
+static void start_report(struct doctor *doctor)
 {
     const struct options *options = &doctor->options;
-    char command[1024] = "thorring deploy";
+    struct doctor_report *report = &doctor->report;
+    *report =
+        (struct doctor_report){1, .command = "doctor", .ok = true, .world = doctor->hosts.count,
+                               .deploy_command = "thorring deploy"};
+    COPY_TEXT(report->version, thorring_version());
     if (!is_local(doctor))
-        text_append(command, sizeof command, " --%s %s", options->hosts ? "hosts" : "hostfile",
+        text_append(report->deploy_command, sizeof report->deploy_command, " --%s %s",
+                    options->hosts ? "hosts" : "hostfile",
                     shell_word(options->hosts ? options->hosts : options->hostfile).text);
     if (options->ssh)
-        text_append(command, sizeof command, " --ssh %s", shell_word(options->ssh).text);
-    json_object_set_new(doctor->report, "deploy_command", json_text(command, sizeof command));
+        text_append(report->deploy_command, sizeof report->deploy_command, " --ssh %s",
+                    shell_word(options->ssh).text);
 }
 
-/* Warns of a host that did not come to its probe, so that the rest can go on without it. */
-static void leave_out(struct doctor *doctor, unsigned index, const struct error *error)
+/* Warns about the host on which the probe did not start, and drops that host from the list. */
+static void leave_out(struct doctor *doctor, const struct error *error)
 {
     struct hosts *hosts = &doctor->hosts;
-    const struct place *place = &hosts->places[index];
+    struct place *place = &hosts->places[error->rank];
+    const bool is_unreachable = error->kind == THORRING_FAILURE_UNRESPONSIVE;
+    char fix[2048];
+    snprintf(fix, sizeof fix, "%s%s   # on this machine",
+             is_unreachable ? "ssh-copy-id " : doctor->report.deploy_command,
+             is_unreachable ? shell_word(place->login).text : "");
+    /* The launcher's message begins with "rank R (HOST) ", and a warning names its host anyway. */
     const char *cause = strstr(error->message, ") ");
-    char fix[1024];
-    bool is_unreachable = error->kind == THORRING_FAILURE_UNRESPONSIVE;
-    snprintf(fix, sizeof fix, "ssh-copy-id %s   # on this machine", shell_word(place->login).text);
-    if (!is_unreachable)
-        snprintf(fix, sizeof fix, "%s   # on this machine",
-                 text_of(doctor->report, "deploy_command"));
-    findings_add(doctor->report,
-                 (struct finding){is_unreachable ? "ssh" : "version", place_name(place), fix},
-                 "it %s", cause ? cause + 2 : error->message);
-    memmove(&hosts->places[index], place + 1, (--hosts->count - index) * sizeof *place);
+    add_warning(&doctor->report, is_unreachable ? "ssh" : "version", place_name(place), fix,
+                "the host %s", cause ? cause + strlen(") ") : error->message);
+    memmove(place, place + 1, (--hosts->count - error->rank) * sizeof *place);
 }
 
-/* Returns false if it should be tried again, with one host fewer. */
-static bool examine(struct doctor *doctor)
+/* Adds every host to the report, unless no host has sent any facts. */
+static void collect_facts(struct doctor *doctor, const struct launcher *launcher)
+{
+    const struct hosts *hosts = &doctor->hosts;
+    char own_name[HOST_NAME_MAX + 1] = "";
+    gethostname(own_name, sizeof own_name - 1);
+    bool any_answered = false;
+    for (unsigned i = 0; i < hosts->count; i++)
+        any_answered |= launcher_facts(launcher, i) != NULL;
+    for (unsigned i = 0; i < hosts->count && any_answered; i++) {
+        const char *name = is_local(doctor) ? own_name : place_host(&hosts->places[i]);
+        const json_t *sent = launcher_facts(launcher, i);
+        struct host_facts *facts = LIST_ADD(doctor->report.hosts);
+        struct error error;
+        if (sent && host_facts_read(facts, sent, hosts->count, &error) != THORRING_OK)
+            add_warning(&doctor->report, "exam", name, doctor->report.deploy_command,
+                        "the probe's answer cannot be read: %s", error.message);
+        COPY_TEXT(facts->host, name);
+    }
+}
+
+static thorring_status run_probes(struct doctor *doctor, struct error *error)
 {
     struct launcher *launcher;
-    struct error error;
     json_t *outcome = NULL;
-    thorring_status status = launcher_open(&launcher, &doctor->options, &doctor->hosts, &error);
-    bool opened = status == THORRING_OK;
-    if (opened)
-        status = launcher_run(launcher, &(struct round){.examines = true}, &outcome, &error);
-    bool began = false;
-    for (unsigned i = 0; i < doctor->hosts.count && opened; i++)
-        began |= launcher_facts(launcher, i) != NULL;
-    for (unsigned i = 0; i < doctor->hosts.count && began; i++) {
-        char name[HOST_NAME_MAX + 1] = "";
-        gethostname(name, sizeof name - 1);
-        const char *shown = is_local(doctor) ? name : place_host(&doctor->hosts.places[i]);
-        json_t *host = json_pack("{so}", "host", json_text(shown, strlen(shown)));
-        json_object_update(host, launcher_facts(launcher, i));
-        json_array_append_new(json_object_get(doctor->report, "hosts"), host);
-    }
-    if (opened)
-        launcher_close(launcher);
+    TRY(launcher_open(&launcher, &doctor->options, &doctor->hosts, error));
+    const thorring_status status =
+        launcher_run(launcher, &(struct round){.examines = true}, &outcome, error);
+    collect_facts(doctor, launcher);
+    launcher_close(launcher);
     json_decref(outcome);
-    if (status != THORRING_OK && !began && error.kind && error.rank >= 0) {
-        leave_out(doctor, (unsigned)error.rank, &error);
-        return doctor->hosts.count == 0;
-    }
-    if (status != THORRING_OK)
-        findings_add(doctor->report, (struct finding){"exam", .fix = "sudo dmesg | tail"},
-                     "the exam did not finish: %s", error.message);
-    for (size_t i = 0; i < host_count(doctor->report); i++) {
-        const char *message = text_of(host_at(doctor->report, i), "network_error");
-        if (*message)
-            findings_add(doctor->report,
-                         (struct finding){"reach", text_of(host_at(doctor->report, i), "host"),
-                                          "sudo ufw status; ip route   # hosts need all TCP ports "
-                                          "open to each other"},
-                         "the hosts cannot meet: %s", message);
-    }
-    return true;
+    return status;
 }
 
-/* A step of about half a second, by the links' rates. */
-static uint64_t choose_job_bytes(const struct doctor *doctor)
+/* If one host keeps the probes from starting, they are started again without that host. */
+static void probe_hosts(struct doctor *doctor)
 {
-    double bps = slowest_ring_link_bps(doctor->report);
-    uint64_t bytes = bps > 0 ? (uint64_t)(bps / 8 / 2 / 1.6) : 64 * MIB;
-    return max_u64(min_u64(min_u64(bytes, 256 * MIB), doctor->options.bytes) / MIB, 1) * MIB;
+    struct error error;
+    while (doctor->hosts.count > 0 && run_probes(doctor, &error) != THORRING_OK) {
+        if (doctor->report.hosts.count > 0 || !error.kind || error.rank < 0) {
+            add_warning(&doctor->report, "exam", NULL, "sudo dmesg | tail",
+                        "the probes did not finish: %s", error.message);
+            return;
+        }
+        leave_out(doctor, &error);
+    }
 }
 
-/* The step that 14 GB would take, or 0. The doctor's flags are all flags of run. */
+static uint64_t choose_trial_bytes(const struct doctor *doctor)
+{
+    const double bytes_per_s = slowest_ring_link_bps(&doctor->report) / 8;
+    uint64_t bytes = bytes_per_s > 0
+                         ? (uint64_t)(bytes_per_s * TRIAL_STEP_S / ring_share(REFERENCE_WORLD))
+                         : UNMEASURED_TRIAL_BYTES;
+    bytes = min_u64(min_u64(bytes, LARGEST_TRIAL_BYTES), doctor->options.bytes);
+    return max_u64(bytes / MIB, 1) * MIB;
+}
+
+/* Runs the trial job. Returns its step time scaled to REFERENCE_BYTES, or 0 after a warning. */
 static double try_engine(struct doctor *doctor, thorring_engine engine)
 {
+    /* The ranks get the doctor's command line, whose flags are all flags of run too. */
     static char run[] = "thorring run";
     char size[48];
-    snprintf(size, sizeof size, "--size=%" PRIu64, choose_job_bytes(doctor));
+    snprintf(size, sizeof size, "--size=%" PRIu64, choose_trial_bytes(doctor));
     doctor->options.argv[0] = run;
     struct launcher *launcher;
     struct error error;
@@ -136,82 +161,82 @@ static double try_engine(struct doctor *doctor, thorring_engine engine)
         launcher_close(launcher);
     }
     if (status == THORRING_OK && number_of(result, "wrong") > 0)
-        status = FAIL(&error, THORRING_MISMATCH, "its result is wrong");
-    bool is_nccl = engine == THORRING_ENGINE_NCCL;
-    if (status != THORRING_OK)
-        findings_add(doctor->report,
-                     (struct finding){is_nccl ? "nccl" : "ring",
-                                      .fix = is_nccl ? "export NCCL_DEBUG=INFO   # then try again"
-                                                     : "sudo dmesg | tail   # on the host named"},
-                     "%s fails with all hosts: %s", is_nccl ? "NCCL" : "the ring", error.message);
-    double step_s =
+        status = FAIL(&error, THORRING_MISMATCH, "the sums are wrong");
+    if (status != THORRING_OK && engine == THORRING_ENGINE_NCCL)
+        add_warning(&doctor->report, "nccl", NULL, "export NCCL_DEBUG=INFO   # then try again",
+                    "a trial job on NCCL failed: %s", error.message);
+    else if (status != THORRING_OK)
+        add_warning(&doctor->report, "ring", NULL, "sudo dmesg | tail   # on the host named",
+                    "a trial job on the ring failed: %s", error.message);
+    const double step_s =
         status ? 0 : number_of(result, "median_s") * REFERENCE_BYTES / number_of(result, "bytes");
     json_decref(result);
     return step_s;
 }
 
-static void estimate(struct doctor *doctor)
+static void estimate_step(struct doctor *doctor)
 {
-    json_t *report = doctor->report;
-    const unsigned world = is_local(doctor) ? doctor->ranks.count : doctor->hosts.count;
-    bool has_nccl = !findings_include(report, "routes");
-    bool can_run = host_count(report) > 0 && !findings_include(report, "gpu") &&
-                   !findings_include(report, "exam");
-    for (size_t i = 0; i < host_count(report); i++) {
-        has_nccl &= *text_of(host_at(report, i), "nccl") != '\0';
-        can_run &= !*text_of(host_at(report, i), "network_error");
+    struct doctor_report *report = &doctor->report;
+    bool can_run =
+        report->hosts.count > 0 && !has_warning(report, "gpu") && !has_warning(report, "exam");
+    bool has_nccl = !has_warning(report, "routes");
+    LIST_FOR_EACH(host, report->hosts) {
+        can_run &= !*host->network_error;
+        has_nccl &= *host->nccl != '\0';
     }
-    double ring_s = can_run ? try_engine(doctor, THORRING_ENGINE_RING) : 0;
-    double nccl_s = ring_s > 0 && has_nccl ? try_engine(doctor, THORRING_ENGINE_NCCL) : 0;
-    char basis[128];
-    snprintf(basis, sizeof basis, "scaled from a job of %s%s%s",
-             format_bytes(choose_job_bytes(doctor)).text,
-             is_local(doctor) ? " on this machine" : "",
-             *text_of(host_at(report, 0), "gpu") ? "" : " with the CPU device");
-    /* A job that --size has kept small is mostly latency, and does not scale. */
-    if ((ring_s == 0 || doctor->options.bytes < 16 * MIB) && slowest_ring_link_bps(report) > 0) {
-        nccl_s = 0;
-        ring_s = 8 * ring_share(world) * REFERENCE_BYTES / slowest_ring_link_bps(report);
-        COPY_TEXT(basis, "by the links' rates alone");
+    struct step_estimate estimate = {(uint64_t)REFERENCE_BYTES,
+                                     is_local(doctor) ? doctor->ranks.count : doctor->hosts.count};
+    estimate.ring_s = can_run ? try_engine(doctor, THORRING_ENGINE_RING) : 0;
+    if (estimate.ring_s > 0 && has_nccl)
+        estimate.nccl_s = try_engine(doctor, THORRING_ENGINE_NCCL);
+
+    const double link_bps = slowest_ring_link_bps(report);
+    if ((estimate.ring_s == 0 || doctor->options.bytes < SMALLEST_SCALABLE_BYTES) && link_bps > 0) {
+        estimate.ring_s = 8 * ring_share(estimate.world) * REFERENCE_BYTES / link_bps;
+        estimate.nccl_s = 0;
+        COPY_TEXT(estimate.basis, "by the links' rates alone");
+    } else if (estimate.ring_s > 0) {
+        snprintf(estimate.basis, sizeof estimate.basis, "scaled from a job of %s%s%s",
+                 format_bytes(choose_trial_bytes(doctor)).text,
+                 is_local(doctor) ? " on this machine" : "",
+                 *report->hosts.items[0].gpu ? "" : " with the CPU device");
+    } else {
+        return;
     }
-    json_object_set_new(report, "expected",
-                        ring_s == 0
-                            ? json_null()
-                            : json_pack("{sI si sf so? ss}", "bytes", (json_int_t)REFERENCE_BYTES,
-                                        "world", (int)world, "ring_s", ring_s, "nccl_s",
-                                        nccl_s > 0 ? json_real(nccl_s) : NULL, "basis", basis));
+    report->expected = allocate_zeroed(sizeof estimate);
+    *report->expected = estimate;
 }
 
-static int conduct(struct doctor *doctor)
+static int run_doctor(struct doctor *doctor)
 {
+    struct doctor_report *report = &doctor->report;
     struct error error;
     if (hosts_read(&doctor->options, &doctor->ranks, &error) ||
         report_target_open(&doctor->target, &doctor->options, &error))
         return report_error(&error);
     list_hosts_once(doctor);
-    json_t *report = doctor->report = json_pack(
-        "{si ss ss sb si s[] s[] s[]}", "schema", 1, "version", thorring_version(), "command",
-        "doctor", "ok", true, "world", (int)doctor->hosts.count, "hosts", "warnings", "notes");
-    note_deploy_command(doctor);
-    while (!examine(doctor))
-        continue;
+    start_report(doctor);
+    probe_hosts(doctor);
     diagnose_cabling(report);
     diagnose_hosts(report, doctor->options.bytes);
     diagnose_lanes(report);
     diagnose_links(report);
     diagnose_routes(report);
-    estimate(doctor);
-    doctor_print(report, doctor->target.table);
-    int delivery = report_deliver(report, &doctor->target, true);
-    return saved_flag(report, "ok") ? delivery : EXIT_WRONG;
+    estimate_step(doctor);
+
+    print_doctor_report(report, doctor->target.table);
+    json_t *json = record_write(DOCTOR_REPORT_FIELDS, report);
+    const int exit_status = report_deliver(json, &doctor->target, true);
+    json_decref(json);
+    return report->ok ? exit_status : EXIT_WRONG;
 }
 
 int command_doctor(int argc, char **argv)
 {
     static struct doctor doctor;
     options_parse(argc, argv, &doctor.options);
-    int exit_status = conduct(&doctor);
+    const int exit_status = run_doctor(&doctor);
     report_target_close(&doctor.target);
-    json_decref(doctor.report);
+    record_free(DOCTOR_REPORT_FIELDS, &doctor.report);
     return exit_status;
 }

@@ -1,11 +1,11 @@
 /* thorring render: a saved report in other forms. */
 #include "app/render/render.h"
-#include "app/analysis/doctor/findings.h"
 #include "app/commands/commands.h"
 #include "app/records/drill.h"
 #include "app/records/report.h"
 #include "app/records/saved.h"
 #include "app/records/training.h"
+#include "app/render/doctor.h"
 #include "app/render/page/plots.h"
 
 #include <argp.h>
@@ -79,11 +79,18 @@ static thorring_status prepare(const json_t *report, struct request *request, si
     return draft_sync(&output->draft, error);
 }
 
+static thorring_status print_doctor(const json_t *saved, struct error *error)
+{
+    struct doctor_report report = {0};
+    TRY(doctor_report_read(&report, saved, error));
+    print_doctor_report(&report, stdout);
+    record_free(DOCTOR_REPORT_FIELDS, &report);
+    return THORRING_OK;
+}
+
 static void print_tables(const json_t *report)
 {
-    (json_object_get(report, "warnings")   ? doctor_print
-     : json_object_get(report, "restarts") ? summary_print
-                                           : report_print_table)(report, stdout);
+    (json_object_get(report, "restarts") ? summary_print : report_print_table)(report, stdout);
     if (json_array_size(json_object_get(report, "drills")) > 0)
         drill_print_summary(report, stdout);
     if (*text_of(report, "error")) {
@@ -107,7 +114,9 @@ static thorring_status render(const json_t *report, struct request *request, str
         else if (output->path)
             fwrite(output->text, 1, output->bytes, stdout);
     }
-    if (!request->any_output)
+    if (json_object_get(report, "warnings"))
+        TRY(print_doctor(report, error));
+    else if (!request->any_output)
         print_tables(report);
     if (fflush(stdout) != 0 || ferror(stdout))
         return FAIL_ERRNO(error, "cannot write to standard output");

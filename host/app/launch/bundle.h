@@ -1,19 +1,20 @@
-/* This program and the libraries that a fresh host may lack. */
+/* The files that `thorring deploy` sends: this program, and the libraries that a host may lack. */
 #pragma once
 
 #include "base/error.h"
 
 #include <limits.h>
 
-/* Below a host's home folder. Each build has a folder there, named by build_name(). */
+/* Relative to the home folder on a host. Each build gets a subfolder, named by build_name(). */
 #define DEPLOY_FOLDER ".local/share/thorring"
-/* Set in a rank that runs from there. */
+/* This environment variable is set in a rank that runs a deployed build. */
 #define DEPLOYED_VARIABLE "THORRING_DEPLOYED"
 
-enum { MAX_PARCELS = 32 };
+enum { MAX_BUNDLE_FILES = 32 };
 
-struct parcel {
-    char name[NAME_MAX + 1]; /* in the build's folder */
+/* One file of the bundle. */
+struct bundle_file {
+    char name[NAME_MAX + 1]; /* relative to the build's folder */
     const char *data;
     uint64_t bytes;
     char sha256[65];
@@ -21,11 +22,11 @@ struct parcel {
 
 struct bundle {
     unsigned count;
-    struct parcel parcels[MAX_PARCELS];
-    struct error no_nccl;
+    struct bundle_file files[MAX_BUNDLE_FILES];
+    struct error no_nccl; /* why NCCL is left out, unless its status is THORRING_OK */
 };
 
-/* From a hash of this program's file; "" if that cannot be read. */
+/* The version and a hash of this program's file, or "" if the file cannot be read. */
 const char *build_name(void);
-/* The files stay mapped until the process ends. */
+/* Fills a zeroed bundle. The files stay mapped until the process ends. */
 thorring_status bundle_gather(struct bundle *bundle, struct error *error);

@@ -1,19 +1,21 @@
-/* Puts hosts that are cabled to each other in the order of their cables. */
+/* Where hosts are cabled directly to each other, orders the ranks so that the ring follows the
+ * cables. */
 #pragma once
 
 #include "app/config/hosts.h"
-#include "lib/transport/interfaces.h"
+#include "thorring_tools.h"
 
 #include <jansson.h>
 
-/* What a rank tells of its host in its hello. */
-struct nameplate {
-    char machine[64];
-    struct interfaces interfaces;
+/* What a rank says about its host in its hello event. */
+struct host_network {
+    char machine[64]; /* equal for ranks that share a network namespace */
+    thorring_interfaces interfaces;
 };
 
+/* This host's interfaces for the hello event, each as [address, netmask, speed in Mbit/s]. */
 json_t *cabling_describe(void);
-void cabling_read(const json_t *hello, struct nameplate *plate);
-/* Acts once on a list of hosts. True if it has changed their order. */
-bool cabling_arrange(struct hosts *hosts, const struct nameplate *plates,
+void cabling_read(const json_t *hello, struct host_network *network);
+/* Returns true if it has reordered the hosts. Only the first call on a list does anything. */
+bool cabling_arrange(struct hosts *hosts, const struct host_network *networks,
                      const struct options *options);

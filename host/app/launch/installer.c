@@ -13,9 +13,11 @@
 
 /* ssh exits with this status when the connection fails, and otherwise with the command's status. */
 enum { EXIT_SSH_FAILED = 255 };
+/* After a failure ssh gets this long to exit, because its exit status tells the causes apart. */
+#define SSH_EXIT_WAIT_NS SECOND
 
 struct installer {
-    struct delivery *delivery;
+    struct installation *installation;
     struct process process;
     bool has_answered;
     char last_error_line[256];
@@ -23,7 +25,7 @@ struct installer {
 
 static uint64_t timeout_ns(const struct installer *installer)
 {
-    return min_u64(installer->delivery->options->config.join_timeout_ms, UINT32_MAX) * MS;
+    return min_u64(installer->installation->options->config.join_timeout_ms, UINT32_MAX) * MS;
 }
 
 /* Returns the host's next answer, or NULL if none has arrived. */
@@ -38,10 +40,9 @@ static const char *poll_answer(struct installer *installer)
     return NULL;
 }
 
-/* Gives ssh a second to exit, because its exit status tells the causes apart. */
 static thorring_status explain_failure(struct installer *installer, struct error *error)
 {
-    for (uint64_t end_ns = now_ns() + SECOND;
+    for (uint64_t end_ns = now_ns() + SSH_EXIT_WAIT_NS;
          !process_collect(&installer->process) && now_ns() < end_ns;)
         poll_for(NULL, 0, MS);
     poll_answer(installer);
@@ -54,7 +55,7 @@ static thorring_status explain_failure(struct installer *installer, struct error
         return FAIL(error, THORRING_PEER_LOST, "the ssh connection was lost");
     return FAIL(error, THORRING_PEER_LOST,
                 "the host is unreachable, or needs a key (ssh-copy-id %s): %s",
-                installer->delivery->place->login, installer->last_error_line);
+                installer->installation->place->login, installer->last_error_line);
 }
 
 static thorring_status await_answer(struct installer *installer, const char **answer,
@@ -88,29 +89,29 @@ static thorring_status send_bytes(struct installer *installer, const char *data,
 
 static thorring_status send_bundle(struct installer *installer, struct error *error)
 {
-    const struct bundle *bundle = installer->delivery->bundle;
+    const struct bundle *bundle = installer->installation->bundle;
     const char *answer;
     char line[512];
     TRY(await_answer(installer, &answer, error));
-    for (const struct parcel *at = bundle->parcels; at < bundle->parcels + bundle->count; at++) {
+    for (const struct bundle_file *at = bundle->files; at < bundle->files + bundle->count; at++) {
         snprintf(line, sizeof line, "%.64s %" PRIu64 " %.255s\n", at->sha256, at->bytes, at->name);
         TRY(send_bytes(installer, line, strlen(line), error));
         TRY(await_answer(installer, &answer, error));
         if (strcmp(answer, "want") != 0)
             continue;
         TRY(send_bytes(installer, at->data, at->bytes, error));
-        installer->delivery->sent_bytes += at->bytes;
+        installer->installation->sent_bytes += at->bytes;
     }
     TRY(send_bytes(installer, "end\n", strlen("end\n"), error));
     return await_answer(installer, &answer, error);
 }
 
-void installer_deliver(struct delivery *delivery)
+void install_bundle(struct installation *installation)
 {
-    struct installer installer = {delivery};
-    struct error *error = &delivery->error;
+    struct installer installer = {installation};
+    struct error *error = &installation->error;
     const char *arguments[] = {EVENT_MARKER, DEPLOY_FOLDER, build_name(), NULL};
-    if (process_start_remote(&installer.process, delivery->options, delivery->place,
+    if (process_start_remote(&installer.process, installation->options, installation->place,
                              INSTALL_BUILD_SCRIPT, arguments, error) == THORRING_OK)
         send_bundle(&installer, error);
     process_close(&installer.process);

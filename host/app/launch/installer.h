@@ -5,7 +5,8 @@
 #include "app/config/hosts.h"
 #include "app/launch/bundle.h"
 
-struct delivery {
+/* The work for one host, and its outcome. */
+struct installation {
     const struct options *options;
     const struct place *place;
     const struct bundle *bundle;
@@ -13,4 +14,4 @@ struct delivery {
     struct error error; /* the status is THORRING_OK if the host has the build */
 };
 
-void installer_deliver(struct delivery *delivery);
+void install_bundle(struct installation *installation);

@@ -37,7 +37,7 @@ struct launcher {
     bool dismissed;
     bool rearranged; /* the processes are in the wrong order, and start again */
     struct rank ranks[THORRING_MAX_RANKS];
-    struct nameplate plates[THORRING_MAX_RANKS];
+    struct host_network networks[THORRING_MAX_RANKS];
 
     const struct round *round;
     unsigned world;
@@ -139,10 +139,10 @@ static void greet(struct launcher *launcher, unsigned rank, json_t *hello)
     launcher->ranks[rank].greeted = true;
     if (launcher->greeted == 0 || strcmp(launcher->machine, machine) != 0)
         COPY_TEXT(launcher->machine, launcher->greeted == 0 ? machine : "");
-    cabling_read(hello, &launcher->plates[rank]);
+    cabling_read(hello, &launcher->networks[rank]);
     if (++launcher->greeted < launcher->hosts->count || has_failed(launcher))
         return;
-    launcher->rearranged = cabling_arrange(launcher->hosts, launcher->plates, launcher->options);
+    launcher->rearranged = cabling_arrange(launcher->hosts, launcher->networks, launcher->options);
     if (!launcher->rearranged)
         send_first_job(launcher);
 }

@@ -69,7 +69,7 @@ static json_t *write_text(const char *text, size_t most_bytes)
 {
     if (!text)
         return NULL;
-    char *copy = checked(strndup(text, most_bytes));
+    char *copy = checked(strndup(text, min_u64(most_bytes, PTRDIFF_MAX)));
     json_t *string = json_string(copy);
     if (!string) {
         for (char *at = copy; *at; at++)

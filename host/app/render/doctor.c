@@ -1,5 +1,5 @@
-/* The doctor's report, for people. */
-#include "app/analysis/doctor/findings.h"
+#include "app/render/doctor.h"
+
 #include "app/io/console.h"
 #include "app/io/units.h"
 
@@ -9,8 +9,10 @@
 
 enum { MOST_COLUMNS = 12, CELL_BYTES = 80 };
 
-/* Rows are made twice: to measure the columns, then to print. Empty columns are left out. */
+/* The rows are made twice: first to measure the columns, then to print them. A column whose cells
+ * are all empty is left out. */
 struct table {
+    const struct doctor_report *report;
     FILE *stream; /* NULL while measuring */
     const char *const *headings;
     int widths[MOST_COLUMNS];
@@ -18,6 +20,7 @@ struct table {
     char line[MOST_COLUMNS * (CELL_BYTES + 2)];
 };
 
+/* Adds the next cell, and prints the row after its last cell. */
 static void PRINTF_LIKE(2) cell(struct table *table, const char *format, ...)
 {
     char text[CELL_BYTES];
@@ -43,18 +46,12 @@ static void PRINTF_LIKE(2) cell(struct table *table, const char *format, ...)
     *table->line = '\0';
 }
 
-static void number_cell(struct table *table, const json_t *object, const char *key, int decimals)
+static void print_table(const struct doctor_report *report, const char *const *headings,
+                        void (*put_rows)(struct table *, const struct host_facts *), FILE *stream)
 {
-    cell(table, json_object_get(object, key) ? "%.*f" : "", decimals, number_of(object, key));
-}
-
-static void print_table(const json_t *report, const char *const *headings,
-                        void (*put_rows)(struct table *, const json_t *, const json_t *),
-                        FILE *stream)
-{
-    struct table table = {.headings = headings};
-    for (size_t i = 0; i < host_count(report); i++)
-        put_rows(&table, report, host_at(report, i));
+    struct table table = {report, .headings = headings};
+    LIST_FOR_EACH(host, report->hosts)
+        put_rows(&table, host);
     bool has_content = false;
     for (unsigned column = 1; headings[column]; column++)
         has_content |= table.widths[column] > 0;
@@ -63,125 +60,111 @@ static void print_table(const json_t *report, const char *const *headings,
     table.stream = stream;
     for (const char *const *heading = headings; *heading; heading++)
         cell(&table, "%s", *heading);
-    for (size_t i = 0; i < host_count(report); i++)
-        put_rows(&table, report, host_at(report, i));
+    LIST_FOR_EACH(host, report->hosts)
+        put_rows(&table, host);
     fputc('\n', stream);
 }
 
-static void put_software(struct table *table, const json_t *report, const json_t *host)
+static void put_software(struct table *table, const struct host_facts *host)
 {
-    static const char *const keys[] = {"host", "version", "jetpack", "l4t",       "driver",
-                                       "cuda", "nccl",    "nsys",    "power_mode"};
-    for (size_t i = 0; i < LENGTH(keys); i++)
-        cell(table, "%s", text_of(host, keys[i]));
-    double offset_s = number_of(host, "clock_offset_s");
-    cell(table, host_count(report) > 1 ? "%s%s" : "", offset_s < 0 ? "-" : "+",
+    const char *const texts[] = {host->host, host->version, host->jetpack,
+                                 host->l4t,  host->driver,  host->cuda,
+                                 host->nccl, host->nsys,    host->power_mode};
+    for (size_t i = 0; i < LENGTH(texts); i++)
+        cell(table, "%s", texts[i]);
+    const double offset_s = host->clock_offset_s.value;
+    cell(table, host->clock_offset_s.known ? "%s%s" : "", offset_s < 0 ? "-" : "+",
          format_seconds(fabs(offset_s)).text);
 }
 
-static void put_device(struct table *table, const json_t *report, const json_t *host)
+static void put_device(struct table *table, const struct host_facts *host)
 {
-    (void)report;
-    cell(table, "%s", text_of(host, "host"));
-    cell(table, "%s", *text_of(host, "gpu") ? text_of(host, "gpu") : "none");
-    cell(table, "%s", format_bytes(saved_count(host, "free_bytes")).text);
-    number_cell(table, json_object_get(host, "path_GBps"), "coherent", 1);
-    number_cell(table, json_object_get(host, "path_GBps"), "staged", 1);
-    number_cell(table, json_object_get(host, "path_GBps"), "peer", 1);
+    const double rates[] = {host->path_GBps.coherent, host->path_GBps.staged, host->path_GBps.peer};
+    cell(table, "%s", host->host);
+    cell(table, "%s", *host->gpu ? host->gpu : "none");
+    cell(table, host->free_bytes.known ? "%s" : "", format_bytes(host->free_bytes.value).text);
+    for (size_t i = 0; i < LENGTH(rates); i++)
+        cell(table, rates[i] > 0 ? "%.1f" : "", rates[i]);
 }
 
-static void put_links(struct table *table, const json_t *report, const json_t *host,
-                      const char *lane)
+/* The three cells that sum up an interface's links: its peers, rates and retransmissions. */
+static void put_links(struct table *table, const struct host_facts *host, const char *name)
 {
+    const struct doctor_report *report = table->report;
     char peers[CELL_BYTES] = "";
     size_t count = 0;
     double least_bps = INFINITY;
     double most_bps = 0;
     double retransmits = 0;
-    size_t index;
-    const json_t *link;
-    json_array_foreach(json_object_get(host, "links"), index, link) {
-        if (strcmp(text_of(link, "lane"), lane) != 0 || !saved_flag(link, "reached") ||
-            (saved_flag(link, "routed") && strcmp(text_of(report, "cabling"), "routed") != 0))
+    LIST_FOR_EACH(link, host->links) {
+        if (strcmp(link->lane, name) != 0 || !link->reached ||
+            (link->routed && report->cabling != CABLING_ROUTED))
             continue;
         text_append(peers, sizeof peers, "%s%s", count++ ? "," : "",
-                    text_of(host_at(report, saved_count(link, "to")), "host"));
-        least_bps = fmin(least_bps, number_of(link, "rate_bps"));
-        most_bps = fmax(most_bps, number_of(link, "rate_bps"));
-        retransmits += number_of(link, "retransmits");
+                    report->hosts.items[link->to].host);
+        least_bps = fmin(least_bps, link->rate_bps);
+        most_bps = fmax(most_bps, link->rate_bps);
+        retransmits += (double)link->retransmits;
     }
-    cell(table, "%s", count > 1 && count + 1 == host_count(report) ? "all" : peers);
+    cell(table, "%s", count > 1 && count + 1 == report->hosts.count ? "all" : peers);
     cell(table, count > 1 ? "%.2f to %.2f" : count ? "%.2f" : "", least_bps / 1e9, most_bps / 1e9);
     cell(table, count ? "%.0f" : "", retransmits);
 }
 
-static void put_ports(struct table *table, const json_t *report, const json_t *host)
+static void put_interfaces(struct table *table, const struct host_facts *host)
 {
-    size_t index;
-    const json_t *port;
-    json_array_foreach(json_object_get(host, "interfaces"), index, port) {
-        if (!*text_of(port, "address") && !port_is_qsfp(port))
+    LIST_FOR_EACH(interface, host->interfaces) {
+        if (!*interface->address && !interface_is_qsfp(interface))
             continue;
-        cell(table, "%s", text_of(host, "host"));
-        cell(table, "%s", text_of(port, "name"));
-        cell(table, "%s",
-             saved_flag(port, "lane")      ? "lane"
-             : saved_flag(port, "carrier") ? "other"
-                                           : "down");
-        cell(table, *text_of(port, "address") ? "%s/%.0f" : "", text_of(port, "address"),
-             number_of(port, "prefix"));
-        cell(table, "%s",
-             saved_count(port, "speed_bps") ? format_rate(saved_count(port, "speed_bps")).text
-                                            : "");
-        number_cell(table, port, "mtu", 0);
-        number_cell(table, port, "rx_ring", 0);
-        put_links(table, report, host, text_of(port, "name"));
+        cell(table, "%s", host->host);
+        cell(table, "%s", interface->name);
+        cell(table, "%s", interface->lane ? "lane" : interface->carrier ? "other" : "down");
+        cell(table, *interface->address ? "%s/%u" : "", interface->address, interface->prefix);
+        cell(table, interface->speed_bps ? "%s" : "", format_rate(interface->speed_bps).text);
+        cell(table, "%u", interface->mtu);
+        cell(table, interface->rx_ring.known ? "%lld" : "", (long long)interface->rx_ring.value);
+        put_links(table, host, interface->name);
     }
 }
 
-static void print_findings(const json_t *findings, const char *kind, FILE *stream)
+static void print_finding(const struct finding *finding, const char *label, FILE *stream)
 {
-    size_t index;
-    const json_t *finding;
-    json_array_foreach(findings, index, finding) {
-        const json_t *hosts = json_object_get(finding, "hosts");
-        fputs(kind, stream);
-        for (size_t i = 0; i < json_array_size(hosts); i++) {
-            const char *host = json_string_value(json_array_get(hosts, i));
-            fputs(i ? ", " : " on ", stream);
-            console_put(stream, host ? host : "");
-        }
-        fputs(": ", stream);
-        console_put(stream, text_of(finding, "message"));
-        for (const char *at = text_of(finding, "fix"); *at; at += *at == '\n') {
-            char line[2048];
-            snprintf(line, sizeof line, "\n    %.*s", (int)strcspn(at, "\n"), at);
-            console_put(stream, line);
-            at += strcspn(at, "\n");
-        }
-        fputs("\n\n", stream);
+    fputs(label, stream);
+    for (size_t i = 0; i < finding->hosts.count; i++) {
+        fputs(i ? ", " : " on ", stream);
+        console_put(stream, finding->hosts.items[i]);
     }
+    fputs(": ", stream);
+    console_put(stream, finding->message);
+    for (const char *at = finding->fix; at && *at; at += *at == '\n') {
+        char line[2048];
+        snprintf(line, sizeof line, "\n    %.*s", (int)strcspn(at, "\n"), at);
+        console_put(stream, line);
+        at += strcspn(at, "\n");
+    }
+    fputs("\n\n", stream);
 }
 
-static void print_expectation(const json_t *expected, FILE *stream)
+static void print_estimate(const struct step_estimate *estimate, FILE *stream)
 {
-    if (!json_is_object(expected)) {
-        fputs("No step time can be estimated until the warnings are mended.\n", stream);
+    if (!estimate) {
+        fputs("The step time cannot be estimated until the problems above are fixed.\n", stream);
         return;
     }
-    fprintf(stream, "For 14 GB on %.0f ranks, ", number_of(expected, "world"));
-    console_put(stream, text_of(expected, "basis"));
-    fprintf(stream, ", expect a step of %.1f s on the ring", number_of(expected, "ring_s"));
-    if (number_of(expected, "nccl_s") > 0)
-        fprintf(stream, " and %.1f s on NCCL at its defaults", number_of(expected, "nccl_s"));
-    fputs(".\n", stream);
+    fprintf(stream, "For %g GB on %u ranks, expect a step of %.1f s on the ring",
+            (double)estimate->bytes / 1e9, estimate->world, estimate->ring_s);
+    if (estimate->nccl_s > 0)
+        fprintf(stream, " and %.1f s on NCCL with its default settings", estimate->nccl_s);
+    fputs(" (", stream);
+    console_put(stream, estimate->basis);
+    fputs(").\n", stream);
 }
 
-void doctor_print(const json_t *report, FILE *stream)
+void print_doctor_report(const struct doctor_report *report, FILE *stream)
 {
     print_table(report,
                 (const char *[]){"host", "thorring", "JetPack", "L4T", "driver", "CUDA", "NCCL",
-                                 "nsys", "power", "clock", NULL},
+                                 "nsys", "power mode", "clock offset", NULL},
                 put_software, stream);
     print_table(report,
                 (const char *[]){"host", "GPU", "free memory", "coherent GB/s", "staged GB/s",
@@ -189,17 +172,15 @@ void doctor_print(const json_t *report, FILE *stream)
                 put_device, stream);
     print_table(report,
                 (const char *[]){"host", "interface", "use", "address", "speed", "MTU", "RX ring",
-                                 "reaches", "Gbit/s sent", "resent", NULL},
-                put_ports, stream);
-    if (*text_of(report, "cabling")) {
-        fputs("cabling: ", stream);
-        console_put(stream, text_of(report, "cabling"));
-        fputs("\n\n", stream);
-    }
-    const json_t *warnings = json_object_get(report, "warnings");
-    print_findings(json_object_get(report, "notes"), "note", stream);
-    print_findings(warnings, "WARNING", stream);
-    if (json_array_size(warnings) == 0)
-        fputs("Every check has passed.\n", stream);
-    print_expectation(json_object_get(report, "expected"), stream);
+                                 "reaches", "Gbit/s sent", "retransmits", NULL},
+                put_interfaces, stream);
+    if (report->cabling != CABLING_UNKNOWN)
+        fprintf(stream, "cabling: %s\n\n", cabling_name(report->cabling));
+    LIST_FOR_EACH(note, report->notes)
+        print_finding(note, "note", stream);
+    LIST_FOR_EACH(warning, report->warnings)
+        print_finding(warning, "WARNING", stream);
+    if (report->warnings.count == 0)
+        fputs("All checks passed.\n", stream);
+    print_estimate(report->expected, stream);
 }

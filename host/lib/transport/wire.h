@@ -426,4 +426,14 @@ struct nccl_traits {
 WIRE_SIZE(nccl_traits, 2);
 WIRE_FIELD(nccl_traits, limits_kernel_time, 1);
 
+/* ---- What thorring_measure_links() all-gathers, besides plain counts and rates ---- */
+
+/* Where a rank accepts test traffic. */
+struct sink_address {
+    struct interfaces interfaces;
+    uint32_t port;
+};
+WIRE_SIZE(sink_address, 1036);
+WIRE_FIELD(sink_address, port, 1032);
+
 #pragma GCC diagnostic pop

@@ -1,165 +1,148 @@
-/* Which interfaces are lanes, how they are cabled, and the routes that NCCL needs over them. */
+/* Works out which interfaces are lanes, how they are cabled, and which routes NCCL lacks. */
 #include "app/analysis/doctor/findings.h"
 
-#include <math.h>
 #include <string.h>
 
-/* Of a host's interfaces that lead to another host, or with no other host of all that run. */
-static double top_speed_of(const json_t *report, const json_t *host)
+/* The speed of the host's fastest interface that has a link. With only one host, all count. */
+static uint64_t top_speed_bps(const struct doctor_report *report, const struct host_facts *host)
 {
-    double top_bps = 0;
-    size_t index;
-    const json_t *item;
-    json_array_foreach(json_object_get(host, "links"), index, item)
-        top_bps = fmax(top_bps, number_of(port_named(host, text_of(item, "lane")), "speed_bps"));
-    json_array_foreach(host_count(report) == 1 ? json_object_get(host, "interfaces") : NULL, index,
-                       item)
-        top_bps = fmax(top_bps, number_of(item, "speed_bps"));
+    uint64_t top_bps = 0;
+    LIST_FOR_EACH(link, host->links)
+        top_bps = max_u64(top_bps, find_interface(host, link->lane)->speed_bps);
+    if (report->hosts.count == 1)
+        LIST_FOR_EACH(interface, host->interfaces)
+            top_bps = max_u64(top_bps, interface->speed_bps);
     return top_bps;
 }
 
-/* One that has come up slow is still a lane, by the speed of those that it leads to. */
-static bool is_lane(const json_t *report, const json_t *host, const json_t *port, double top_bps)
+/* A host's fastest interfaces are its lanes. So is a slower one that shares a subnet with one of
+ * the cluster's fastest, since it has probably negotiated the wrong speed. */
+static bool is_lane(const struct doctor_report *report, const struct host_facts *host,
+                    const struct host_interface *interface, uint64_t cluster_top_bps)
 {
-    if (json_object_get(port, "named"))
-        return saved_flag(port, "named") && saved_flag(port, "carrier");
-    bool is_fastest = number_of(port, "speed_bps") == top_speed_of(report, host);
-    size_t index;
-    const json_t *link;
-    json_array_foreach(json_object_get(host, "links"), index, link)
-        if (strcmp(text_of(link, "lane"), text_of(port, "name")) == 0 &&
-            (is_fastest || (!saved_flag(link, "routed") &&
-                            number_of(port_reached(report, link), "speed_bps") == top_bps)))
+    if (interface->named.known)
+        return interface->named.value && interface->carrier;
+    const bool is_fastest = interface->speed_bps == top_speed_bps(report, host);
+    LIST_FOR_EACH(link, host->links)
+        if (strcmp(link->lane, interface->name) == 0 &&
+            (is_fastest || (!link->routed && far_end(report, link)->speed_bps == cluster_top_bps)))
             return true;
-    return host_count(report) == 1 && is_fastest && saved_flag(port, "carrier") &&
-           *text_of(port, "address");
+    return report->hosts.count == 1 && is_fastest && interface->carrier && *interface->address;
 }
 
-static bool is_cable(const json_t *report, const json_t *host, const json_t *link)
+/* Whether the link works, and joins two lanes with no router between them. */
+static bool is_direct(const struct doctor_report *report, const struct host_facts *host,
+                      const struct host_link *link)
 {
-    return saved_flag(link, "reached") && !saved_flag(link, "routed") &&
-           link_is_on_lanes(report, host, link);
+    return link->reached && !link->routed && joins_lanes(report, host, link);
 }
 
-static unsigned peers_of(const json_t *report, const json_t *host, const char *lane)
+static unsigned count_peers(const struct doctor_report *report, const struct host_facts *host,
+                            const char *lane)
 {
     unsigned peers = 0;
-    size_t index;
-    const json_t *link;
-    json_array_foreach(json_object_get(host, "links"), index, link)
-        peers += strcmp(text_of(link, "lane"), lane) == 0 && is_cable(report, host, link);
+    LIST_FOR_EACH(link, host->links)
+        peers += strcmp(link->lane, lane) == 0 && is_direct(report, host, link);
     return peers;
 }
 
-/* Counts the hosts to which this one has a cable of their own. */
-static unsigned count_neighbours(const json_t *report, const json_t *host)
+/* A lane that reaches one peer is taken for a cable. One that reaches several goes to a switch. */
+static bool is_cable(const struct doctor_report *report, const struct host_facts *host,
+                     const struct host_link *link)
+{
+    return is_direct(report, host, link) && count_peers(report, host, link->lane) == 1;
+}
+
+static unsigned count_cabled_hosts(const struct doctor_report *report,
+                                   const struct host_facts *host)
 {
     bool seen[THORRING_MAX_RANKS] = {false};
     unsigned count = 0;
-    size_t index;
-    const json_t *link;
-    json_array_foreach(json_object_get(host, "links"), index, link) {
-        size_t peer = saved_count(link, "to") % THORRING_MAX_RANKS;
-        if (is_cable(report, host, link) && peers_of(report, host, text_of(link, "lane")) == 1) {
-            count += !seen[peer];
-            seen[peer] = true;
+    LIST_FOR_EACH(link, host->links)
+        if (!seen[link->to] && is_cable(report, host, link)) {
+            seen[link->to] = true;
+            count++;
         }
-    }
     return count;
 }
 
-static const char *name_cabling(const json_t *report)
+static enum cabling classify_cabling(const struct doctor_report *report)
 {
-    unsigned cables = 0;
-    unsigned switched = 0;
+    unsigned cabled_lanes = 0;
+    unsigned switched_lanes = 0;
     bool is_mesh = true;
     bool is_ring = true;
-    bool was_probed = false;
-    for (size_t i = 0; i < host_count(report); i++) {
-        const json_t *host = host_at(report, i);
-        size_t index;
-        const json_t *port;
-        json_array_foreach(json_object_get(host, "interfaces"), index, port) {
-            cables += peers_of(report, host, text_of(port, "name")) == 1;
-            switched += peers_of(report, host, text_of(port, "name")) > 1;
+    bool has_links = false;
+    LIST_FOR_EACH(host, report->hosts) {
+        LIST_FOR_EACH(interface, host->interfaces) {
+            cabled_lanes += count_peers(report, host, interface->name) == 1;
+            switched_lanes += count_peers(report, host, interface->name) > 1;
         }
-        is_mesh &= count_neighbours(report, host) + 1 == host_count(report);
-        is_ring &= count_neighbours(report, host) == 2;
-        was_probed |= json_array_size(json_object_get(host, "links")) > 0;
+        is_mesh &= count_cabled_hosts(report, host) + 1 == report->hosts.count;
+        is_ring &= count_cabled_hosts(report, host) == 2;
+        has_links |= host->links.count > 0;
     }
-    return !was_probed               ? NULL
-           : cables + switched == 0  ? "routed"
-           : host_count(report) == 2 ? "pair"
-           : switched > cables       ? "switch"
-           : is_mesh                 ? "mesh"
-           : is_ring                 ? "ring"
-                                     : "partial";
+    return !has_links                           ? CABLING_UNKNOWN
+           : cabled_lanes + switched_lanes == 0 ? CABLING_ROUTED
+           : report->hosts.count == 2           ? CABLING_PAIR
+           : switched_lanes > cabled_lanes      ? CABLING_SWITCH
+           : is_mesh                            ? CABLING_MESH
+           : is_ring                            ? CABLING_RING
+                                                : CABLING_PARTIAL;
 }
 
-void diagnose_cabling(json_t *report)
+void diagnose_cabling(struct doctor_report *report)
 {
-    double top_bps = 0;
-    for (size_t i = 0; i < host_count(report); i++)
-        top_bps = fmax(top_bps, top_speed_of(report, host_at(report, i)));
-    for (size_t i = 0; i < host_count(report); i++) {
-        size_t index;
-        json_t *port;
-        json_array_foreach(json_object_get(host_at(report, i), "interfaces"), index, port)
-            json_object_set_new(port, "lane",
-                                json_boolean(is_lane(report, host_at(report, i), port, top_bps)));
-    }
-    json_object_set_new(report, "cabling", json_pack("s?", name_cabling(report)));
+    uint64_t cluster_top_bps = 0;
+    LIST_FOR_EACH(host, report->hosts)
+        cluster_top_bps = max_u64(cluster_top_bps, top_speed_bps(report, host));
+    LIST_FOR_EACH(host, report->hosts)
+        LIST_FOR_EACH(interface, host->interfaces)
+            interface->lane = is_lane(report, host, interface, cluster_top_bps);
+    report->cabling = classify_cabling(report);
 }
 
-/* Breadth first: for each host, the link by which the shortest way to it leaves `start`. */
-static void find_ways(const json_t *report, size_t start, const json_t **first_links)
+/* Searches the cables breadth first, for the first link on the shortest path to each other host. */
+static void find_first_hops(const struct doctor_report *report, size_t start,
+                            const struct host_link **first_hops)
 {
     size_t queue[THORRING_MAX_RANKS] = {start};
     for (size_t next = 0, end = 1; next < end; next++) {
-        const json_t *host = host_at(report, queue[next]);
-        size_t index;
-        const json_t *link;
-        json_array_foreach(json_object_get(host, "links"), index, link) {
-            size_t peer = saved_count(link, "to") % THORRING_MAX_RANKS;
-            if (peer == start || first_links[peer] || !is_cable(report, host, link) ||
-                peers_of(report, host, text_of(link, "lane")) > 1)
+        const struct host_facts *host = &report->hosts.items[queue[next]];
+        LIST_FOR_EACH(link, host->links) {
+            if (link->to == start || first_hops[link->to] || !is_cable(report, host, link))
                 continue;
-            first_links[peer] = next == 0 ? link : first_links[queue[next]];
-            queue[end++] = peer;
+            first_hops[link->to] = next == 0 ? link : first_hops[queue[next]];
+            queue[end++] = link->to;
         }
     }
 }
 
-/* A reply may come back by the other side of a ring, which a strict rp_filter would drop. */
-static void advise_routes(json_t *report, size_t start)
+static void advise_routes(struct doctor_report *report, size_t index)
 {
-    const json_t *host = host_at(report, start);
-    const json_t *first_links[THORRING_MAX_RANKS] = {NULL};
+    const struct host_facts *host = &report->hosts.items[index];
+    const struct host_link *first_hops[THORRING_MAX_RANKS] = {NULL};
     char fix[16384] = "";
-    find_ways(report, start, first_links);
-    size_t index;
-    const json_t *lost;
-    json_array_foreach(json_object_get(host, "unroutable"), index, lost) {
-        const json_t *link = first_links[saved_count(lost, "to") % THORRING_MAX_RANKS];
-        if (link && saved_flag(port_reached(report, lost), "lane"))
+    find_first_hops(report, index, first_hops);
+    LIST_FOR_EACH(target, host->unroutable)
+        if (first_hops[target->to] && far_end(report, target)->lane)
             text_append(fix, sizeof fix, "%ssudo ip route replace %s via %s", *fix ? "\n" : "",
-                        shell_word(text_of(lost, "address")).text,
-                        shell_word(text_of(link, "address")).text);
-    }
+                        shell_word(target->address).text,
+                        shell_word(first_hops[target->to]->address).text);
     if (!*fix)
         return;
-    if (strcmp(text_of(report, "cabling"), "mesh") != 0)
+    /* A reply may come back around the other side of a ring, and a strict rp_filter drops it. */
+    if (report->cabling != CABLING_MESH)
         text_append(fix, sizeof fix,
                     "\nsudo sysctl -w net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=2");
-    findings_add(report,
-                 (struct finding){"routes", text_of(host, "host"), fix, !*text_of(host, "gpu")},
-                 "NCCL needs a route to every lane of every host, and some are missing; our own "
-                 "engines need none");
+    /* A host with no GPU cannot run NCCL, so there the missing routes are no fault. */
+    (*host->gpu ? add_warning : add_note)(report, "routes", host->host, fix,
+                                          "some lanes of other hosts have no route. NCCL needs a "
+                                          "route to every lane; thorring's own engines do not");
 }
 
-void diagnose_routes(json_t *report)
+void diagnose_routes(struct doctor_report *report)
 {
-    for (size_t i = 0; i < host_count(report); i++)
-        if (strcmp(text_of(report, "cabling"), "switch") != 0)
-            advise_routes(report, i);
+    for (size_t i = 0; i < report->hosts.count && report->cabling != CABLING_SWITCH; i++)
+        advise_routes(report, i);
 }

@@ -1,253 +1,248 @@
-/* Each lane's state and settings. */
+/* Checks each lane's state and settings. */
 #include "app/analysis/doctor/findings.h"
 #include "app/io/units.h"
-#include "app/records/result.h"
-#include "base/address.h"
+#include "base/sort.h"
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define WARN(check, fix, ...) \
-    findings_add(report, (struct finding){check, text_of(host, "host"), fix}, __VA_ARGS__)
+/* MTUs this close count as equal, because a Thor that is asked for 9000 may settle on 8966. */
+enum { MTU_SLACK = 64, JUMBO_MTU = 9000 };
+/* The deepest RX ring that a Thor's driver allows. */
+enum { DEEP_RX_RING = 16384 };
+/* The doctor recommends an interrupt delay of 8 us, and accepts up to four times as much. */
+enum { LONGEST_RX_USECS = 32 };
+/* The speed of a Thor's QSFP lanes unless it was flashed for 25 Gbit/s. */
+#define STOCK_QSFP_BPS UINT64_C(10000000000)
 
-/* A Thor that is asked for an MTU of 9000 may settle on 8966. */
-enum { JUMBO_MTU = 9000, MTU_SLACK = 64, DEEP_RX_RING = 16384, SHORT_RX_USECS = 8 };
+#define CHECK_CABLE "then check the cable, and the speed set at its other end"
 
-static uint32_t address_of(const json_t *port)
+/* In host byte order; 0 if there is none. */
+static uint32_t address_of(const struct host_interface *interface)
 {
     struct in_addr address = {0};
-    inet_pton(AF_INET, text_of(port, "address"), &address);
+    inet_pton(AF_INET, interface->address, &address);
     return ntohl(address.s_addr);
 }
 
-static uint32_t subnet_of(const json_t *port, uint32_t address)
+static bool is_on_subnet(const struct host_interface *interface, uint32_t address)
 {
-    return address & (uint32_t)(UINT64_MAX << (32 - min_u64(saved_count(port, "prefix"), 32)));
+    const uint32_t netmask = (uint32_t)(UINT64_MAX << (32 - min_u64(interface->prefix, 32)));
+    return ((address_of(interface) ^ address) & netmask) == 0;
 }
 
-static bool share_subnet(const json_t *port, const json_t *other)
+static bool share_subnet(const struct host_interface *interface, const struct host_interface *other)
 {
-    return address_of(port) && address_of(other) && address_of(port) != address_of(other) &&
-           subnet_of(port, address_of(port)) == subnet_of(port, address_of(other));
+    return address_of(interface) && address_of(other) &&
+           address_of(interface) != address_of(other) && is_on_subnet(interface, address_of(other));
 }
 
-/* Spare ports are down too, so there must be a sign that this one is meant to be a lane. */
-static bool is_missed(const json_t *report, const json_t *host, const json_t *port)
+/* Spare interfaces are down too, so a warning needs a sign that this one is meant to be a lane. */
+static bool should_be_lane(const struct doctor_report *report, const struct host_facts *host,
+                           const struct host_interface *interface)
 {
-    if (json_object_get(port, "named"))
-        return saved_flag(port, "named");
-    size_t namesakes = 0;
+    if (interface->named.known)
+        return interface->named.value;
+    size_t lanes_of_this_name = 0;
     bool has_qsfp_lane = false;
-    for (size_t i = 0; i < host_count(report); i++) {
-        const json_t *other_host = host_at(report, i);
-        size_t index;
-        const json_t *other;
-        json_array_foreach(json_object_get(other_host, "interfaces"), index, other) {
-            if (other_host != host && share_subnet(port, other))
+    LIST_FOR_EACH(other_host, report->hosts) {
+        LIST_FOR_EACH(other, other_host->interfaces) {
+            if (other_host != host && share_subnet(interface, other))
                 return true;
-            has_qsfp_lane |= other_host == host && port_is_qsfp(other) && saved_flag(other, "lane");
+            has_qsfp_lane |= other_host == host && interface_is_qsfp(other) && other->lane;
         }
-        namesakes += saved_flag(port_named(other_host, text_of(port, "name")), "lane");
+        lanes_of_this_name += find_interface(other_host, interface->name)->lane;
     }
-    return (port_is_qsfp(port) && (saved_flag(port, "carrier") || !has_qsfp_lane)) ||
-           (2 * namesakes >= host_count(report) && strcmp(text_of(report, "cabling"), "ring") != 0);
+    return (interface_is_qsfp(interface) && (interface->carrier || !has_qsfp_lane)) ||
+           (2 * lanes_of_this_name >= report->hosts.count && report->cabling != CABLING_RING);
 }
 
-/* A free one on the subnet of the same lane elsewhere, or else a subnet for each lane's number. */
-static void suggest_address(const json_t *report, size_t host, const char *lane, char text[32])
+/* Suggests a free address on the subnet that other hosts use for a lane of this name. Failing that,
+ * the digit in the lane's name chooses a subnet. */
+static void suggest_address(const struct doctor_report *report, size_t host_index, const char *lane,
+                            char text[32])
 {
-    const json_t *highest = NULL;
-    for (size_t i = 0; i < host_count(report); i++) {
-        const json_t *other = port_named(host_at(report, i), lane);
-        highest = address_of(other) > address_of(highest) ? other : highest;
-    }
-    uint32_t address = address_of(highest) + 1 + (uint32_t)host;
+    const struct host_interface *highest = &(struct host_interface){0};
+    LIST_FOR_EACH(host, report->hosts)
+        if (address_of(find_interface(host, lane)) > address_of(highest))
+            highest = find_interface(host, lane);
+    const uint32_t address = address_of(highest) + 1 + (uint32_t)host_index;
     const char *digit = lane + strcspn(lane, "0123456789");
-    if (highest && subnet_of(highest, address + 1) == subnet_of(highest, address_of(highest)))
-        snprintf(text, 32, "%s/%.0f", address_text(htonl(address)).text,
-                 number_of(highest, "prefix"));
+    /* The last address of a subnet is for broadcasts, so the one after ours must fit too. */
+    if (address_of(highest) && is_on_subnet(highest, address + 1))
+        snprintf(text, 32, "%s/%u", address_text(htonl(address)).text, highest->prefix);
     else
-        snprintf(text, 32, "10.100.%c.%zu/24", *digit ? *digit : '0', host % 254 + 1);
+        snprintf(text, 32, "10.100.%c.%zu/24", *digit ? *digit : '0', host_index % 254 + 1);
 }
 
-static void diagnose_idle_port(json_t *report, size_t index, const json_t *port)
+static void warn_lane_down(struct doctor_report *report, const struct host_facts *host,
+                           const struct host_interface *lane)
 {
-    const json_t *host = host_at(report, index);
-    const char *name = text_of(port, "name");
+    const struct shell_word name = shell_word(lane->name);
+    const char *state;
     char fix[2048];
-    char address[32];
-    if (!saved_flag(port, "up")) {
-        snprintf(fix, sizeof fix, "sudo ip link set %s up", shell_word(name).text);
-        WARN("lane-down", fix, "lane %s is down", name);
-    } else if (!saved_flag(port, "carrier")) {
-        snprintf(fix, sizeof fix,
-                 "ethtool %s   # then check the cable, and the speed at its far end",
-                 shell_word(name).text);
-        WARN("lane-down", fix, "lane %s is down: it has no carrier", name);
+    if (!lane->up) {
+        state = "is down";
+        snprintf(fix, sizeof fix, "sudo ip link set %s up", name.text);
+    } else if (!lane->carrier) {
+        state = "is down: it has no carrier";
+        snprintf(fix, sizeof fix, "ethtool %s   # " CHECK_CABLE, name.text);
     } else {
-        suggest_address(report, index, name, address);
+        char address[32];
+        suggest_address(report, host - report->hosts.items, lane->name, address);
+        state = "has no IPv4 address";
         snprintf(
             fix, sizeof fix,
             "sudo nmcli connection add type ethernet ifname %s connection.autoconnect-priority "
             "1 ipv4.method manual ipv4.addresses %s con-name lane-%s && sudo nmcli connection "
             "up lane-%s",
-            shell_word(name).text, address, shell_word(name).text, shell_word(name).text);
-        WARN("lane-down", fix, "lane %s has no IPv4 address", name);
+            name.text, address, name.text, name.text);
     }
+    add_warning(report, "lane-down", host->host, fix, "lane %s %s", lane->name, state);
 }
 
-/* The upper median of a figure over the cluster's lanes, or over those of one speed. */
-static double usual(const json_t *report, const char *key, const json_t *as_fast_as)
+/* What is usual among the cluster's lanes, as upper medians. */
+struct usual_lane {
+    uint64_t speed_bps;
+    unsigned mtu; /* among the lanes that are as fast as the one being checked */
+};
+
+static struct usual_lane find_usual(const struct doctor_report *report,
+                                    const struct host_interface *lane)
 {
-    static double values[THORRING_MAX_RANKS * THORRING_MAX_LANES];
-    size_t count = 0;
-    for (size_t i = 0; i < host_count(report); i++) {
-        size_t index;
-        const json_t *port;
-        json_array_foreach(json_object_get(host_at(report, i), "interfaces"), index, port)
-            if (saved_flag(port, "lane") && count < LENGTH(values) &&
-                (!as_fast_as || number_of(port, "speed_bps") == number_of(as_fast_as, "speed_bps")))
-                values[count++] = number_of(port, key);
-    }
-    sort_ascending(values, count);
-    return values[count / 2];
+    static double speeds[THORRING_MAX_RANKS * THORRING_MAX_LANES];
+    static double mtus[LENGTH(speeds)];
+    size_t speed_count = 0;
+    size_t mtu_count = 0;
+    LIST_FOR_EACH(host, report->hosts)
+        LIST_FOR_EACH(other, host->interfaces) {
+            if (!other->lane || speed_count == LENGTH(speeds))
+                continue;
+            speeds[speed_count++] = (double)other->speed_bps;
+            if (other->speed_bps == lane->speed_bps)
+                mtus[mtu_count++] = other->mtu;
+        }
+    sort_ascending(speeds, speed_count);
+    sort_ascending(mtus, mtu_count);
+    return (struct usual_lane){(uint64_t)speeds[speed_count / 2], (unsigned)mtus[mtu_count / 2]};
 }
 
-static void diagnose_lane(json_t *report, const json_t *host, const json_t *port)
+static void diagnose_lane(struct doctor_report *report, const struct host_facts *host,
+                          const struct host_interface *lane)
 {
-    const char *name = text_of(port, "name");
-    const double speed_bps = usual(report, "speed_bps", NULL);
-    const double mtu = usual(report, "mtu", port);
+    const struct usual_lane usual = find_usual(report, lane);
     char fix[1024];
-    snprintf(fix, sizeof fix, "ethtool %s   # %s", shell_word(name).text,
-             port_is_qsfp(port) ? "a Thor's lane speed is set when it is flashed"
-                                : "then check the cable, and the speed at its far end");
-    if (number_of(port, "speed_bps") > 0 && number_of(port, "speed_bps") < speed_bps)
-        WARN("lane-speed", fix, "lane %s is slow: its link is %s, where others have %s", name,
-             format_rate(saved_count(port, "speed_bps")).text,
-             format_rate((uint64_t)speed_bps).text);
-    snprintf(fix, sizeof fix, "sudo ip link set %s mtu %.0f", shell_word(name).text, mtu);
-    if (number_of(port, "mtu") + MTU_SLACK < mtu)
-        WARN("mtu", fix, "lane %s has an MTU of %.0f, where others have %.0f", name,
-             number_of(port, "mtu"), mtu);
+    snprintf(fix, sizeof fix, "ethtool %s   # %s", shell_word(lane->name).text,
+             interface_is_qsfp(lane) ? "a Thor's lane speed is set when it is flashed"
+                                     : CHECK_CABLE);
+    if (lane->speed_bps > 0 && lane->speed_bps < usual.speed_bps)
+        add_warning(report, "lane-speed", host->host, fix,
+                    "lane %s has a link speed of %s; the other lanes have %s", lane->name,
+                    format_rate(lane->speed_bps).text, format_rate(usual.speed_bps).text);
+    snprintf(fix, sizeof fix, "sudo ip link set %s mtu %u", shell_word(lane->name).text, usual.mtu);
+    if (lane->mtu + MTU_SLACK < usual.mtu)
+        add_warning(report, "mtu", host->host, fix,
+                    "lane %s has an MTU of %u; the other lanes have %u", lane->name, lane->mtu,
+                    usual.mtu);
 
-    size_t index;
-    const json_t *other;
-    json_array_foreach(json_object_get(host, "interfaces"), index, other) {
-        if (other == port || saved_flag(port, "arp_ignore"))
-            break;
-        if (!saved_flag(other, "lane") || !share_subnet(port, other))
+    /* Only earlier lanes are compared, so that each pair is reported once. */
+    for (const struct host_interface *other = host->interfaces.items; other < lane; other++)
+        if (!lane->arp_ignore && other->lane && share_subnet(lane, other)) {
+            add_warning(report, "subnet", host->host,
+                        "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1",
+                        "lanes %s and %s share a subnet, so a switch may send the traffic of both "
+                        "to one lane, and NCCL sends on only one",
+                        other->name, lane->name);
+            return;
+        }
+}
+
+/* `lanes` is a list of shell words, each after a space. The driver accepts a new MTU or coalescing
+ * only while the lane is down. */
+static void warn_qsfp_setting(struct doctor_report *report, const char *check, const char *host,
+                              const char *lanes, const char *command, const char *problem)
+{
+    char fix[1024];
+    snprintf(
+        fix, sizeof fix,
+        "for lane in%s; do sudo ip link set $lane down; sudo %s; sudo ip link set $lane up; done",
+        lanes, command);
+    if (*lanes)
+        add_warning(report, check, host, fix, "%s (lanes:%s)", problem, lanes);
+}
+
+static void diagnose_qsfp_settings(struct doctor_report *report, const struct host_facts *host)
+{
+    char small_mtu[512] = "";
+    char short_ring[512] = "";
+    char long_delay[512] = "";
+    LIST_FOR_EACH(lane, host->interfaces) {
+        if (!lane->lane || !interface_is_qsfp(lane))
             continue;
-        WARN("subnet", "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1",
-             "%s and %s share a subnet, so a switch may deliver both to one of them, and NCCL "
-             "sends on one alone",
-             text_of(other, "name"), name);
-        break;
+        const struct shell_word name = shell_word(lane->name);
+        if (find_usual(report, lane).mtu + MTU_SLACK < JUMBO_MTU)
+            text_append(small_mtu, sizeof small_mtu, " %s", name.text);
+        if (lane->rx_ring.value < DEEP_RX_RING && lane->rx_ring_max.value >= DEEP_RX_RING)
+            text_append(short_ring, sizeof short_ring, " %s", name.text);
+        if (lane->rx_usecs.value > LONGEST_RX_USECS && lane->rx_frames.value != 1)
+            text_append(long_delay, sizeof long_delay, " %s", name.text);
     }
+    warn_qsfp_setting(report, "mtu", host->host, small_mtu, "ip link set $lane mtu 9000",
+                      "small frames cost CPU time; use jumbo frames if all hosts and switches can");
+    warn_qsfp_setting(report, "rx-ring", host->host, short_ring, "ethtool -G $lane rx 16384",
+                      "the RX ring is short; when it overflows, TCP stalls for seconds");
+    warn_qsfp_setting(report, "coalescing", host->host, long_delay,
+                      "ethtool -C $lane rx-usecs 8 rx-frames 1",
+                      "interrupt coalescing delays received frames, which stalls NCCL");
 }
 
-static bool lacks_jumbo_frames(const json_t *report, const json_t *port)
-{
-    return usual(report, "mtu", port) + MTU_SLACK < JUMBO_MTU;
-}
-
-static bool has_shallow_ring(const json_t *report, const json_t *port)
-{
-    (void)report;
-    return number_of(port, "rx_ring") < DEEP_RX_RING &&
-           number_of(port, "rx_ring_max") >= DEEP_RX_RING;
-}
-
-static bool holds_frames_back(const json_t *report, const json_t *port)
-{
-    (void)report;
-    return number_of(port, "rx_usecs") > 4 * SHORT_RX_USECS && number_of(port, "rx_frames") != 1;
-}
-
-/* The driver takes a new MTU or coalescing only while the lane is down. */
-static const struct {
-    const char *check;
-    bool (*applies)(const json_t *report, const json_t *port);
-    const char *trouble;
-    const char *command;
-} THOR_SETTINGS[] = {
-    {"mtu", lacks_jumbo_frames,
-     "small frames cost CPU time; where every host and switch allows it, use jumbo frames",
-     "ip link set $lane mtu 9000"},
-    {"rx-ring", has_shallow_ring, "the RX ring is short, and overflows into TCP stalls of seconds",
-     "ethtool -G $lane rx 16384"},
-    {"coalescing", holds_frames_back, "interrupt coalescing holds frames back, which stalls NCCL",
-     "ethtool -C $lane rx-usecs 8 rx-frames 1"}};
-
-static void diagnose_thor_settings(json_t *report, const json_t *host)
-{
-    for (size_t i = 0; i < LENGTH(THOR_SETTINGS); i++) {
-        char lanes[512] = "";
-        char fix[1024];
-        size_t index;
-        const json_t *port;
-        json_array_foreach(json_object_get(host, "interfaces"), index, port)
-            if (saved_flag(port, "lane") && port_is_qsfp(port) &&
-                THOR_SETTINGS[i].applies(report, port))
-                text_append(lanes, sizeof lanes, " %s", shell_word(text_of(port, "name")).text);
-        snprintf(fix, sizeof fix,
-                 "for lane in%s; do sudo ip link set $lane down; sudo %s; sudo ip link set $lane "
-                 "up; done",
-                 lanes, THOR_SETTINGS[i].command);
-        if (*lanes)
-            WARN(THOR_SETTINGS[i].check, fix, "on%s, %s", lanes, THOR_SETTINGS[i].trouble);
-    }
-}
-
-/* An interrupt that is open to several cores goes to the first. */
-static void diagnose_interrupts(json_t *report, const json_t *host)
+static void diagnose_interrupts(struct doctor_report *report, const struct host_facts *host)
 {
     char fix[2048] = "";
     long core = -1;
     unsigned lanes = 0;
-    size_t index;
-    const json_t *port;
-    json_array_foreach(json_object_get(host, "interfaces"), index, port) {
-        const json_t *interrupts = json_object_get(port, "interrupts");
-        if (!saved_flag(port, "lane") || json_array_size(interrupts) == 0)
+    if (host->cores < 2)
+        return;
+    LIST_FOR_EACH(lane, host->interfaces) {
+        if (!lane->lane || lane->interrupts.count == 0)
             continue;
         text_append(fix, sizeof fix, "%sfor irq in", lanes++ ? "\n" : "");
-        for (size_t i = 0; i < json_array_size(interrupts); i++) {
-            long first = strtol(text_of(json_array_get(interrupts, i), "cores"), NULL, 10);
-            if (core >= 0 && first != core)
+        LIST_FOR_EACH(interrupt, lane->interrupts) {
+            /* An interrupt whose affinity allows several cores goes to the first. */
+            long first_core = strtol(interrupt->cores, NULL, 10);
+            if (core >= 0 && first_core != core)
                 return;
-            core = first;
-            text_append(fix, sizeof fix, " %.0f", number_of(json_array_get(interrupts, i), "irq"));
+            core = first_core;
+            text_append(fix, sizeof fix, " %d", interrupt->irq);
         }
         text_append(fix, sizeof fix,
                     "; do echo %u | sudo tee /proc/irq/$irq/smp_affinity_list; done",
-                    lanes % (unsigned)max_u64(saved_count(host, "cores"), 1));
+                    lanes % host->cores);
     }
-    if (lanes > 1 && number_of(host, "cores") > 1)
-        WARN("interrupts", fix, "every lane's interrupts go to core %ld", core);
+    if (lanes > 1)
+        add_warning(report, "interrupts", host->host, fix,
+                    "core %ld handles the interrupts of all lanes; give each lane its own core",
+                    core);
 }
 
-void diagnose_lanes(json_t *report)
+void diagnose_lanes(struct doctor_report *report)
 {
-    for (size_t i = 0; i < host_count(report); i++) {
-        const json_t *host = host_at(report, i);
+    LIST_FOR_EACH(host, report->hosts) {
         bool has_stock_speed = false;
-        size_t index;
-        const json_t *port;
-        json_array_foreach(json_object_get(host, "interfaces"), index, port) {
-            if (!(saved_flag(port, "carrier") && *text_of(port, "address"))) {
-                if (is_missed(report, host, port))
-                    diagnose_idle_port(report, i, port);
-            } else if (saved_flag(port, "lane")) {
-                diagnose_lane(report, host, port);
-            }
-            has_stock_speed |= port_is_qsfp(port) && number_of(port, "speed_bps") == 1e10;
+        LIST_FOR_EACH(interface, host->interfaces) {
+            const bool is_usable = interface->carrier && *interface->address;
+            if (is_usable && interface->lane)
+                diagnose_lane(report, host, interface);
+            if (!is_usable && should_be_lane(report, host, interface))
+                warn_lane_down(report, host, interface);
+            has_stock_speed |=
+                interface_is_qsfp(interface) && interface->speed_bps == STOCK_QSFP_BPS;
         }
-        diagnose_thor_settings(report, host);
+        diagnose_qsfp_settings(report, host);
         diagnose_interrupts(report, host);
         if (has_stock_speed)
-            findings_add(report, (struct finding){"lane-speed", text_of(host, "host"), NULL, true},
-                         "the QSFP lanes run at 10 Gbit/s; 25 Gbit/s needs a reflash");
+            add_note(
+                report, "lane-speed", host->host, NULL,
+                "the QSFP lanes run at 10 Gbit/s; for 25 Gbit/s the Thor must be flashed again");
     }
 }

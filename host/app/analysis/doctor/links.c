@@ -1,187 +1,185 @@
-/* What the probes met between the lanes. */
+/* Checks the measured links, and finds the lane at fault where several links have one problem. */
 #include "app/analysis/doctor/findings.h"
 #include "app/io/units.h"
-#include "app/records/result.h"
+#include "base/job.h"
+#include "base/sort.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
+/* A link is slow below this share of the median rate. So short a test varies a lot on busy hosts.
+ */
 #define SLOW_SHARE 0.25
+/* A link is lossy above both of these. TCP causes a few losses itself as it probes for bandwidth.
+ */
 #define LOSSY_SHARE 0.02
+enum { LOSSY_RETRANSMITS = 100 };
 
-enum trouble { SOUND, UNREACHED, SLOW, LOSSY, TROUBLES };
+enum problem { NO_PROBLEM, UNREACHED, SLOW, LOSSY };
+enum end { SENDER, RECEIVER };
 
+/* A link between two lanes, with its ends looked up. */
 struct edge {
-    const json_t *link;
-    const json_t *hosts[2]; /* from, to */
-    const json_t *ports[2];
-    double usual_bps;
-    enum trouble trouble;
-    bool told;
+    const struct host_link *link;
+    const struct host_facts *hosts[2]; /* by enum end, as are the lanes */
+    const struct host_interface *lanes[2];
+    double median_bps;
+    enum problem problem;
+    bool reported;
 };
 
-struct edges {
-    size_t count;
-    struct edge *list;
-};
+typedef LIST(struct edge) edge_list;
 
-static double speed_of(const struct edge *edge)
+/* A routed link counts only where all links are routed, and only if it works. Otherwise it is just
+ * the default route, which need not lead to the peer. */
+static void collect_edges(const struct doctor_report *report, edge_list *edges)
 {
-    return fmin(number_of(edge->ports[0], "speed_bps"), number_of(edge->ports[1], "speed_bps"));
+    LIST_FOR_EACH(host, report->hosts)
+        LIST_FOR_EACH(link, host->links)
+            if (joins_lanes(report, host, link) &&
+                (!link->routed || (link->reached && report->cabling == CABLING_ROUTED)))
+                *LIST_ADD(*edges) =
+                    (struct edge){link,
+                                  {host, &report->hosts.items[link->to]},
+                                  {find_interface(host, link->lane), far_end(report, link)}};
 }
 
-/* Hosts may be slower than their links, so a link is held against others of its speed. */
-static void diagnose(const struct edges *edges, struct edge *edge, double *rates_bps)
+static uint64_t speed_of(const struct edge *edge)
 {
+    return min_u64(edge->lanes[SENDER]->speed_bps, edge->lanes[RECEIVER]->speed_bps);
+}
+
+/* A host's CPU may be too slow to fill a link. So a link's rate is compared with the rates of other
+ * links of the same speed, and not with that speed. */
+static void find_problem(const edge_list *edges, struct edge *edge)
+{
+    double *rates_bps = allocate_zeroed(edges->count * sizeof *rates_bps);
     size_t count = 0;
-    for (const struct edge *other = edges->list; other < edges->list + edges->count; other++)
-        if (speed_of(other) == speed_of(edge) && saved_flag(other->link, "reached"))
-            rates_bps[count++] = number_of(other->link, "rate_bps");
+    LIST_FOR_EACH(other, *edges)
+        if (speed_of(other) == speed_of(edge) && other->link->reached)
+            rates_bps[count++] = other->link->rate_bps;
     sort_ascending(rates_bps, count);
-    edge->usual_bps = count ? rates_bps[count / 2] : 0;
-    double retransmits = number_of(edge->link, "retransmits");
-    if (!saved_flag(edge->link, "reached"))
-        edge->trouble = UNREACHED;
-    else if (number_of(edge->link, "rate_bps") < SLOW_SHARE * edge->usual_bps)
-        edge->trouble = SLOW;
-    else if (retransmits >= 100 && retransmits > LOSSY_SHARE * number_of(edge->link, "segments"))
-        edge->trouble = LOSSY;
+    edge->median_bps = rates_bps[count / 2];
+    free(rates_bps);
+
+    const struct host_link *link = edge->link;
+    if (!link->reached)
+        edge->problem = UNREACHED;
+    else if (link->rate_bps < SLOW_SHARE * edge->median_bps)
+        edge->problem = SLOW;
+    else if (link->retransmits >= LOSSY_RETRANSMITS &&
+             (double)link->retransmits > LOSSY_SHARE * (double)link->segments)
+        edge->problem = LOSSY;
 }
 
-static void tell(json_t *report, const struct edge *edge, unsigned end, const char *where)
+/* Warns about the lane at one end of the edge. `direction` is a phrase such as "to the others". */
+static void warn(struct doctor_report *report, const struct edge *edge, enum end end,
+                 const char *direction)
 {
-    const char *name = text_of(edge->ports[end], "name");
-    const json_t *link = edge->link;
+    const struct host_link *link = edge->link;
+    const char *host = edge->hosts[end]->host;
+    const char *lane = edge->lanes[end]->name;
     char fix[1024];
-    struct finding finding = {.host = text_of(edge->hosts[end], "host"), .fix = fix};
-    if (edge->trouble == UNREACHED) {
-        finding.check = "reach";
+    if (edge->problem == UNREACHED) {
         snprintf(fix, sizeof fix,
                  "ping -c 3 -I %s %s   # then check the cable, the switch port and any firewall",
-                 shell_word(name).text, shell_word(text_of(edge->ports[!end], "address")).text);
-        findings_add(report, finding, "lane %s carries nothing %s: %s", name, where,
-                     text_of(link, "error"));
+                 shell_word(lane).text, shell_word(edge->lanes[!end]->address).text);
+        add_warning(report, "reach", host, fix, "on lane %s, connections %s fail: %s", lane,
+                    direction, link->error);
         return;
     }
     snprintf(fix, sizeof fix,
-             "tc qdisc show dev %s; ethtool -S %s   # remove a cap; with errors, change the cable",
-             shell_word(name).text, shell_word(name).text);
-    finding.check = edge->trouble == SLOW ? "link-rate" : "retransmissions";
-    if (edge->trouble == SLOW)
-        findings_add(report, finding, "lane %s is slow %s: it carries %s, where others carry %s",
-                     name, where, format_rate(max_u64(saved_count(link, "rate_bps"), 1)).text,
-                     format_rate((uint64_t)edge->usual_bps).text);
+             "tc qdisc show dev %s; ethtool -S %s   # remove any rate limit; if there are errors, "
+             "replace the cable",
+             shell_word(lane).text, shell_word(lane).text);
+    if (edge->problem == SLOW)
+        add_warning(report, "link-rate", host, fix,
+                    "lane %s is slow %s: it carries %s; the other lanes carry %s", lane, direction,
+                    format_rate((uint64_t)fmax(link->rate_bps, 1)).text,
+                    format_rate((uint64_t)edge->median_bps).text);
     else
-        findings_add(report, finding, "lane %s loses packets %s: %.1f%% are sent again", name,
-                     where, 100 * number_of(link, "retransmits") / number_of(link, "segments"));
+        add_warning(report, "retransmissions", host, fix,
+                    "lane %s loses packets %s: TCP retransmitted %.1f%% of its segments", lane,
+                    direction, 100 * (double)link->retransmits / (double)link->segments);
 }
 
-/* Where all of several links at one end of a lane have the same trouble, that lane is the cause. */
-static void blame_lane(json_t *report, struct edges *edges, const struct edge *edge, unsigned end)
+/* Blames the lane at one end of the edge if that lane has several links in that direction, and all
+ * have the same problem. Links that an earlier warning explains are not counted. */
+static void blame_lane(struct doctor_report *report, edge_list *edges, const struct edge *edge,
+                       enum end end)
 {
-    unsigned count[2] = {0};
-    unsigned alike[2] = {0};
-    for (const struct edge *other = edges->list; other < edges->list + edges->count; other++) {
-        for (unsigned side = 0; side < 2; side++) {
-            /* A link that is already explained says nothing of this lane. */
-            bool counts = other->ports[side] == edge->ports[end] && !other->told;
-            count[side] += counts;
-            alike[side] += counts && other->trouble == edge->trouble;
-        }
-    }
-    if (count[end] < 2 || alike[end] < count[end])
+    const struct host_interface *lane = edge->lanes[end];
+    unsigned links[2] = {0};
+    unsigned affected[2] = {0};
+    LIST_FOR_EACH(other, *edges)
+        for (enum end side = SENDER; side <= RECEIVER; side++)
+            if (other->lanes[side] == lane && !other->reported) {
+                links[side]++;
+                affected[side] += other->problem == edge->problem;
+            }
+    if (links[end] < 2 || affected[end] < links[end])
         return;
-    bool both_ways = count[!end] > 0 && alike[!end] == count[!end];
-    tell(report, edge, end,
-         both_ways ? "in either direction"
-         : end     ? "from the other hosts"
-                   : "to the other hosts");
-    for (struct edge *other = edges->list; other < edges->list + edges->count; other++)
-        other->told |= other->trouble == edge->trouble &&
-                       (other->ports[0] == edge->ports[end] || other->ports[1] == edge->ports[end]);
+    const bool both_ways = links[!end] > 0 && affected[!end] == links[!end];
+    warn(report, edge, end,
+         both_ways       ? "in both directions"
+         : end == SENDER ? "to the other hosts"
+                         : "from the other hosts");
+    LIST_FOR_EACH(other, *edges)
+        other->reported |= other->problem == edge->problem &&
+                           (other->lanes[SENDER] == lane || other->lanes[RECEIVER] == lane);
 }
 
-static void blame_all(json_t *report, struct edges *edges)
+static void report_problems(struct doctor_report *report, edge_list *edges)
 {
-    struct edge *end = edges->list + edges->count;
-    for (unsigned side = 0; side < 2; side++)
-        for (struct edge *edge = edges->list; edge < end; edge++)
-            if (edge->trouble && !edge->told)
-                blame_lane(report, edges, edge, side);
-    for (struct edge *edge = edges->list; edge < end; edge++) {
-        char where[256];
-        snprintf(where, sizeof where, "to %s on %s", text_of(edge->ports[1], "name"),
-                 text_of(edge->hosts[1], "host"));
-        if (edge->trouble && !edge->told)
-            tell(report, edge, 0, where);
+    for (enum end end = SENDER; end <= RECEIVER; end++)
+        LIST_FOR_EACH(edge, *edges)
+            if (edge->problem && !edge->reported)
+                blame_lane(report, edges, edge, end);
+    LIST_FOR_EACH(edge, *edges) {
+        char direction[2 * FACT_BYTES];
+        snprintf(direction, sizeof direction, "to %s on %s", edge->lanes[RECEIVER]->name,
+                 edge->hosts[RECEIVER]->host);
+        if (edge->problem && !edge->reported)
+            warn(report, edge, SENDER, direction);
     }
 }
 
-/* A route that leads nowhere is no link: it is only the default route. */
-static void collect(const json_t *report, struct edges *edges)
+/* Sums the rates to the next host in the ring, over the lanes or over the other interfaces. */
+static double rate_to_next(const struct doctor_report *report, unsigned from, bool over_lanes)
 {
-    for (size_t i = 0; i < host_count(report); i++) {
-        const json_t *host = host_at(report, i);
-        size_t index;
-        const json_t *link;
-        json_array_foreach(json_object_get(host, "links"), index, link)
-            if (link_is_on_lanes(report, host, link) &&
-                (!saved_flag(link, "routed") ||
-                 (saved_flag(link, "reached") && !strcmp(text_of(report, "cabling"), "routed"))))
-                edges->list[edges->count++] = (struct edge){
-                    link,
-                    {host, host_at(report, saved_count(link, "to"))},
-                    {port_named(host, text_of(link, "lane")), port_reached(report, link)}};
-    }
-}
-
-static double rate_to_next(const json_t *report, size_t from, bool on_lanes)
-{
-    const json_t *host = host_at(report, from);
+    const struct host_facts *host = &report->hosts.items[from];
     double total_bps = 0;
-    size_t index;
-    const json_t *link;
-    json_array_foreach(json_object_get(host, "links"), index, link)
-        if (saved_count(link, "to") == (from + 1) % host_count(report) &&
-            link_is_on_lanes(report, host, link) == on_lanes)
-            total_bps += number_of(link, "rate_bps");
+    LIST_FOR_EACH(link, host->links)
+        if (link->to == right_of(from, (unsigned)report->hosts.count) &&
+            joins_lanes(report, host, link) == over_lanes)
+            total_bps += link->rate_bps;
     return total_bps;
 }
 
-double slowest_ring_link_bps(const json_t *report)
+double slowest_ring_link_bps(const struct doctor_report *report)
 {
-    double slowest_bps = host_count(report) > 0 ? INFINITY : 0;
-    for (size_t i = 0; i < host_count(report); i++) {
+    double slowest_bps = report->hosts.count > 0 ? INFINITY : 0;
+    for (unsigned i = 0; i < report->hosts.count; i++) {
         double bps = rate_to_next(report, i, true);
         slowest_bps = fmin(slowest_bps, bps > 0 ? bps : rate_to_next(report, i, false));
     }
     return slowest_bps;
 }
 
-void diagnose_links(json_t *report)
+void diagnose_links(struct doctor_report *report)
 {
-    size_t most = 1;
-    for (size_t i = 0; i < host_count(report); i++)
-        most += json_array_size(json_object_get(host_at(report, i), "links"));
-    struct edges edges = {0, calloc(most, sizeof *edges.list)};
-    double *rates_bps = calloc(most, sizeof *rates_bps);
-    if (edges.list && rates_bps) {
-        collect(report, &edges);
-        for (size_t i = 0; i < edges.count; i++)
-            diagnose(&edges, &edges.list[i], rates_bps);
-        blame_all(report, &edges);
-    }
-    free(rates_bps);
-    free(edges.list);
+    edge_list edges = {0};
+    collect_edges(report, &edges);
+    LIST_FOR_EACH(edge, edges)
+        find_problem(&edges, edge);
+    report_problems(report, &edges);
+    free(edges.items);
 
-    for (size_t i = 0; i < host_count(report) && *text_of(report, "cabling"); i++) {
-        const json_t *host = host_at(report, i);
-        if (rate_to_next(report, i, true) == 0 && json_array_size(json_object_get(host, "links")))
-            findings_add(report,
-                         (struct finding){"ring", text_of(host, "host"),
-                                          "ip -br address   # the two need a cable and a subnet"},
-                         "no lane leads to %s, the next host in the ring",
-                         text_of(host_at(report, (i + 1) % host_count(report)), "host"));
-    }
+    const struct host_facts *hosts = report->hosts.items;
+    for (unsigned i = 0; i < report->hosts.count; i++)
+        if (hosts[i].links.count > 0 && rate_to_next(report, i, true) == 0)
+            add_warning(report, "ring", hosts[i].host,
+                        "ip -br address   # the two hosts need a cable and a common subnet",
+                        "no lane leads to %s, the next host in the ring",
+                        hosts[right_of(i, (unsigned)report->hosts.count)].host);
 }

@@ -1,7 +1,8 @@
+/* The facts of a host's board, software and power mode. */
 #include "app/jobs/probe/probe.h"
-#include "app/records/result.h"
 #include "base/machine.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,30 +33,24 @@ char *system_text(const char *format, ...)
     return length > 0 ? text : none;
 }
 
-static void set_text(json_t *facts, const char *key, const char *text)
+/* The file begins like "# R38 (release), REVISION: 2.1,". */
+static void read_jetson_release(struct host_facts *facts)
 {
-    if (*text)
-        json_object_set_new(facts, key, json_text(text, 256));
-}
-
-/* The file begins "# R38 (release), REVISION: 2.1,". */
-static void read_release(json_t *facts)
-{
-    static const char *const jetpacks[][2] = {{"38.2.", "7.0"}, {"38.4.", "7.1"}, {"39.2.", "7.2"}};
+    static const struct {
+        const char *l4t, *jetpack;
+    } releases[] = {{"38.2.", "7.0"}, {"38.4.", "7.1"}, {"39.2.", "7.2"}};
     char major[8];
     char revision[16];
-    char release[32];
     if (sscanf(system_text("/etc/nv_tegra_release"), "# R%7[0-9] (release), REVISION: %15[0-9.]",
                major, revision) != 2)
         return;
-    snprintf(release, sizeof release, "%s.%s", major, revision);
-    set_text(facts, "l4t", release);
-    for (size_t i = 0; i < LENGTH(jetpacks); i++)
-        if (strstr(release, jetpacks[i][0]) == release)
-            set_text(facts, "jetpack", jetpacks[i][1]);
+    snprintf(facts->l4t, sizeof facts->l4t, "%s.%s", major, revision);
+    for (size_t i = 0; i < LENGTH(releases); i++)
+        if (strstr(facts->l4t, releases[i].l4t) == facts->l4t)
+            COPY_TEXT(facts->jetpack, releases[i].jetpack);
 }
 
-static void read_power_mode(json_t *facts)
+static void read_power_mode(struct host_facts *facts)
 {
     const char *status = strstr(system_text("/var/lib/nvpmodel/status"), "pmode:");
     if (!status)
@@ -68,19 +63,17 @@ static void read_power_mode(json_t *facts)
         if (sscanf(line, " < POWER_MODEL ID=%7[0-9] NAME=%31[^ >]", number, name) != 2)
             continue;
         if (strtol(number, NULL, 10) == mode)
-            set_text(facts, "power_mode", name);
+            COPY_TEXT(facts->power_mode, name);
         if (strstr(name, "MAXN") == name)
-            json_object_set_new(facts, "fastest_power_mode",
-                                json_integer(strtol(number, NULL, 10)));
+            facts->fastest_power_mode = (struct maybe_int){true, strtol(number, NULL, 10)};
     }
-    static const char clock[] = "/sys/devices/system/cpu/cpu0/cpufreq/scaling";
-    long least = strtol(system_text("%s_min_freq", clock), NULL, 10);
-    long most = strtol(system_text("%s_max_freq", clock), NULL, 10);
-    if (most > 0)
-        json_object_set_new(facts, "clocks_fixed", json_boolean(least == most));
+    static const char cpufreq[] = "/sys/devices/system/cpu/cpu0/cpufreq";
+    long min_khz = strtol(system_text("%s/scaling_min_freq", cpufreq), NULL, 10);
+    long max_khz = strtol(system_text("%s/scaling_max_freq", cpufreq), NULL, 10);
+    facts->clocks_fixed = (struct maybe_flag){max_khz > 0, min_khz == max_khz};
 }
 
-static void read_nsys(json_t *facts)
+static void read_nsys_version(struct host_facts *facts)
 {
     char line[256] = "";
     const char *command = "PATH=$PATH:/usr/local/bin:/usr/local/cuda/bin; nsys --version 2>&-";
@@ -91,17 +84,17 @@ static void read_nsys(json_t *facts)
     pclose(output);
     char *version = line + strcspn(line, "0123456789");
     version[strspn(version, "0123456789.")] = '\0';
-    set_text(facts, "nsys", version);
+    COPY_TEXT(facts->nsys, version);
 }
 
-json_t *probe_board(void)
+void probe_board(struct host_facts *facts)
 {
-    json_t *facts = json_pack("{ss si}", "version", thorring_version(), "cores", machine_cores());
-    set_text(facts, "boot_id", machine_identify().boot);
-    set_text(facts, "model", system_text("/proc/device-tree/model"));
-    set_text(facts, "driver", system_text("/sys/module/nvidia/version"));
-    read_release(facts);
+    facts->cores = machine_cores();
+    COPY_TEXT(facts->version, thorring_version());
+    COPY_TEXT(facts->boot_id, machine_identify().boot);
+    COPY_TEXT(facts->model, system_text("/proc/device-tree/model"));
+    COPY_TEXT(facts->driver, system_text("/sys/module/nvidia/version"));
+    read_jetson_release(facts);
     read_power_mode(facts);
-    read_nsys(facts);
-    return facts;
+    read_nsys_version(facts);
 }

@@ -1,15 +1,16 @@
 #include "app/jobs/probe/probe.h"
 
 #include "app/io/progress.h"
-#include "app/records/result.h"
+#include "thorring_tools.h"
 
 #include <string.h>
 #include <unistd.h>
 
-/* A driver that hangs ends the rank, which the launcher then names. */
-enum { LONGEST_EXAM_S = 300 };
+/* If a driver hangs, SIGALRM ends the rank after this long, and the launcher names the host. */
+enum { PROBE_TIMEOUT_S = 300 };
 
-static thorring_status compare_clocks(struct job *job, json_t *facts, struct error *error)
+static thorring_status compare_clocks(struct job *job, struct host_facts *facts,
+                                      struct error *error)
 {
     uint64_t instant_ns = 0;
     TRY(job_share_instant(job, &instant_ns, error));
@@ -18,65 +19,90 @@ static thorring_status compare_clocks(struct job *job, json_t *facts, struct err
     uint64_t own_ns = (uint64_t)utc.tv_sec * SECOND + (uint64_t)utc.tv_nsec - now_ns() + instant_ns;
     uint64_t all_ns[THORRING_MAX_RANKS];
     TRY(job_gather(job, &own_ns, all_ns, sizeof own_ns, error));
-    json_object_set_new(facts, "clock_offset_s",
-                        json_real((double)(int64_t)(own_ns - all_ns[0]) / 1e9));
+    facts->clock_offset_s = (struct maybe_real){true, (double)(int64_t)(own_ns - all_ns[0]) / 1e9};
     return THORRING_OK;
 }
 
-/* The ranks meet over whatever connects, so that a named lane that is down can be examined. */
-static json_t *probe_network(const struct benchmark_plan *plan)
+static void add_link(const thorring_link *measured, void *context)
+{
+    struct host_facts *facts = context;
+    struct host_link *link =
+        measured->interface ? LIST_ADD(facts->links) : LIST_ADD(facts->unroutable);
+    *link = (struct host_link){.to = (unsigned)measured->peer,
+                               .routed = measured->routed,
+                               .reached = !measured->error,
+                               .rate_bps = measured->rate_bps,
+                               .segments = measured->segments,
+                               .retransmits = measured->retransmits};
+    COPY_TEXT(link->lane, measured->interface ? measured->interface : "");
+    COPY_TEXT(link->to_lane, measured->peer_interface);
+    COPY_TEXT(link->address, address_text(measured->peer_address).text);
+    COPY_TEXT(link->error, measured->error ? measured->error : "");
+}
+
+/* The ranks connect over any interface that works, since a lane that the user named may be down. */
+static void probe_network(struct host_facts *facts, thorring_config config)
 {
     static struct job job;
-    thorring_config config = plan->config;
     config.device = THORRING_DEVICE_CPU;
     config.lanes = NULL;
-    json_t *facts = json_object();
     thorring_comm *comm;
     struct error error;
     if (called(thorring_comm_create(&config, &comm), &error) || job_form(&job, comm, &error) ||
-        compare_clocks(&job, facts, &error) || probe_links(&job, &config, facts, &error)) {
+        compare_clocks(&job, facts, &error) ||
+        called(thorring_measure_links(comm, add_link, facts), &error)) {
         thorring_comm_abort(comm, error.message);
-        json_object_set_new(facts, "network_error", json_text(error.message, sizeof error.message));
+        COPY_TEXT(facts->network_error, error.message);
     }
     thorring_comm_destroy(comm);
-    return facts;
 }
 
-static json_t *probe_nccl(void)
+/* Starts NCCL with a single rank. */
+static void probe_nccl(struct host_facts *facts)
 {
     thorring_config config = THORRING_CONFIG_INITIALIZER;
     config.engine = THORRING_ENGINE_NCCL;
     thorring_comm *comm;
     if (thorring_comm_create(&config, &comm) != THORRING_OK) {
-        const char *message = thorring_last_error();
-        const char *cause = strstr(message, "NCCL cannot");
-        return json_pack("{so}", "nccl_error", json_text(cause ? cause : message, 1024));
+        /* Without the rank and host in front, hosts with the same error share one warning. */
+        const char *cause = strstr(thorring_last_error(), "NCCL cannot");
+        COPY_TEXT(facts->nccl_error, cause ? cause : thorring_last_error());
+        return;
     }
-    json_t *facts =
-        json_pack("{so}", "nccl", nccl_version_to_json(thorring_comm_info(comm)->nccl_version));
+    const int version = thorring_comm_info(comm)->nccl_version;
+    snprintf(facts->nccl, sizeof facts->nccl, "%d.%d.%d", version / 10000, version / 100 % 100,
+             version % 100);
     thorring_comm_destroy(comm);
-    return facts;
 }
 
-void probe_run(struct benchmark_plan *plan, void (*tell)(json_t *facts))
+void probe_run(struct benchmark_plan *plan, void (*send_facts)(json_t *facts))
 {
+    struct host_facts facts = {0};
     struct error ignored;
-    alarm(LONGEST_EXAM_S);
+    alarm(PROBE_TIMEOUT_S);
     progress_heading("doctor");
     bool shows_progress = progress_start(plan->log.show_progress, &ignored) == THORRING_OK;
-    tell(probe_board());
-    tell(json_pack("{so}", "interfaces", probe_ports(plan->config.lanes)));
-    progress_phase("probing the links", 0);
+    probe_board(&facts);
+    probe_interfaces(&facts, plan->config.lanes);
+    send_facts(record_write(HOST_FACTS_FIELDS, &facts));
+
+    progress_phase("measuring the links", 0);
     if (plan->config.world > 1)
-        tell(probe_network(plan));
-    progress_phase("trying the GPU", 0);
-    json_t *device = probe_device(plan->options);
-    bool has_gpu = json_object_get(device, "gpu") != NULL;
-    tell(device);
-    progress_phase("starting NCCL", 0);
-    plan->stuck = has_gpu;
-    if (has_gpu)
-        tell(probe_nccl());
+        probe_network(&facts, plan->config);
+    send_facts(record_write(HOST_FACTS_FIELDS, &facts));
+
+    progress_phase("testing the GPU", 0);
+    probe_device(&facts, plan->config.device, plan->options->bytes);
+    send_facts(record_write(HOST_FACTS_FIELDS, &facts));
+
+    if (*facts.gpu) {
+        /* The process skips CUDA's exit handlers, which could wait for a broken NCCL or GPU. */
+        plan->stuck = true;
+        progress_phase("starting NCCL", 0);
+        probe_nccl(&facts);
+        send_facts(record_write(HOST_FACTS_FIELDS, &facts));
+    }
     if (shows_progress)
         progress_stop();
+    record_free(HOST_FACTS_FIELDS, &facts);
 }

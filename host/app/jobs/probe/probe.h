@@ -1,23 +1,22 @@
-/* The doctor's work on one host. Each part gives facts, as keys of a host in its report. */
+/* The doctor's work on one host: it gathers the host's facts, and changes nothing. */
 #pragma once
 
 #include "app/jobs/benchmark.h"
+#include "app/records/doctor.h"
 
-/* Tells the facts in parts, so that those found before a crash are kept. */
-void probe_run(struct benchmark_plan *plan, void (*tell)(json_t *facts));
+/* Calls `send_facts` after each phase with all the facts so far, so that a crash loses few of them.
+ * `send_facts` owns its argument. */
+void probe_run(struct benchmark_plan *plan, void (*send_facts)(json_t *facts));
 
 /* The machine, its software and its power mode. */
-json_t *probe_board(void);
+void probe_board(struct host_facts *facts);
 /* Every interface but loopback, running or not. `lanes` is as for --lanes, or NULL. */
-json_t *probe_ports(const char *lanes);
-/* The GPU, its kernels, the speed of its kinds of memory, and what memory is free. */
-json_t *probe_device(const struct options *options);
-/* Collective: which lanes reach which peers, and how fast. */
-thorring_status probe_links(struct job *job, const thorring_config *config, json_t *facts,
-                            struct error *error);
+void probe_interfaces(struct host_facts *facts, const char *lanes);
+/* The GPU, the speed of each memory path for up to `bytes` of data, and the free memory. */
+void probe_device(struct host_facts *facts, thorring_device device, uint64_t bytes);
 
-/* THORRING_SYSROOT, for a host's /sys, /proc and /etc that are mounted elsewhere, or "". */
+/* The folder under which a container mounts the host's /sys, /proc and /etc, or "". */
 const char *system_root(void);
-/* A file below that, up to any NUL and without its last newline; "" if it cannot be read. Valid
- * until the next call. */
+/* Reads a file under that folder, up to any NUL and without its last newline. Returns "" if the
+ * file cannot be read. The text is valid until the next call. */
 char *system_text(const char *format, ...) PRINTF_LIKE(1);
