@@ -3,7 +3,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(cuda ${PROJECT_SOURCE_DIR}/cuda)
 
-# The sources of cuda/ once more, for the host and over the simulated runtime.
+# The sources of cuda/ are compiled a second time, for the CPU, against the simulated CUDA runtime.
 if(with_cuda)
   file(GLOB runtime_sources CONFIGURE_DEPENDS sim/cuda_*.cpp)
   add_library(simcuda SHARED ${runtime_sources})
@@ -14,7 +14,7 @@ if(with_cuda)
   set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
   thorring_objects(simulated_device ${kernel_sources})
   target_link_libraries(simulated_device PUBLIC simcuda)
-  # A GPU faults on a misaligned access, where the host would not.
+  # A GPU faults on a misaligned access and a CPU does not, so the sanitizer traps such accesses.
   target_compile_options(simulated_device PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sim/kernels.h
     -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
@@ -33,7 +33,7 @@ target_link_libraries(thorring-sim PRIVATE thorring_app thorring_base thorring_h
 target_link_options(thorring-sim PRIVATE
   LINKER:--wrap=thorring_comm_create,--wrap=thorring_all_reduce,--wrap=cpu_reduce_vectors,--wrap=ioctl)
 
-# What the sanitizers' builds need: none of it goes through nvcc.
+# The sanitizer builds make only this target, which needs no nvcc.
 add_custom_target(simulated DEPENDS thorring-sim $<TARGET_NAME_IF_EXISTS:simnccl>)
 
 function(thorring_test name device)
@@ -50,6 +50,8 @@ thorring_test(codec-sim simulated_device unit/codec.c)
 thorring_test(library simulated_device unit/library.c unit/ranks.c)
 thorring_test(tools simulated_device unit/tools.c)
 thorring_test(failures simulated_device unit/failures.c unit/ranks.c)
+thorring_test(log simulated_device unit/log.c unit/ranks.c)
+thorring_test(invariants simulated_device unit/invariants.c unit/ranks.c)
 thorring_test(parts simulated_device unit/parts.c ${PROJECT_SOURCE_DIR}/host/app/io/units.c)
 file(GLOB world_sources CONFIGURE_DEPENDS world/*.c)
 thorring_test(world simulated_device ${world_sources})
@@ -61,13 +63,25 @@ if(with_cuda)
     thorring_test(${name}-sim simulated_device unit/${name}.c unit/ranks.c)
   endforeach()
   target_compile_definitions(streams-sim PRIVATE SIMULATED)
+  thorring_test(queue-sim simulated_device unit/queue.c unit/ranks.c)
 
   add_executable(kernels-sim ${PROJECT_SOURCE_DIR}/bench/kernels.c)
   target_link_libraries(kernels-sim PRIVATE thorring_base thorring_host simulated_device)
   target_compile_definitions(kernels-sim PRIVATE SIMULATED)
 endif()
 
-# These need clang, and every file built for them: tests/fuzz/run sees to that.
+# invariant.c is compiled again here, without THORRING_FATAL_INVARIANTS, as it is in a release.
+add_executable(invariants-release unit/invariants.c unit/ranks.c
+  ${PROJECT_SOURCE_DIR}/host/lib/common/invariant.c
+  $<FILTER:$<TARGET_OBJECTS:thorring_host>,EXCLUDE,/invariant[.]c>)
+target_compile_definitions(invariants-release PRIVATE RELEASE_CHECKS)
+target_link_libraries(invariants-release PRIVATE thorring_base simulated_device PkgConfig::cmocka)
+
+add_executable(first-header unit/first_header.c unit/ranks.c)
+target_include_directories(first-header BEFORE PRIVATE stored/header-0.1.0)
+target_link_libraries(first-header PRIVATE thorring_settings thorring_library PkgConfig::cmocka)
+
+# The fuzzers need clang, with every file instrumented. tests/fuzz/run configures such a build.
 if(THORRING_SANITIZE MATCHES fuzzer)
   foreach(target codec frame handshake heartbeat hostfile safetensors)
     add_executable(fuzz-${target} fuzz/${target}.c)

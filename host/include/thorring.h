@@ -1,7 +1,12 @@
 /* thorring: all-reduce for a few GPU hosts joined by TCP. docs/library.md is the guide.
  *
- * Every rank makes the same collective calls in the same order. The library never prints, exits or
- * aborts: a call returns a status, and thorring_last_error() explains it. */
+ * Calls marked "Collective" must be made by every rank, in the same order, with the same count,
+ * type, operation and root.
+ *
+ * The library never exits or aborts, and prints only the log that you ask for. A call that fails
+ * returns a status, and thorring_last_error() explains it. After THORRING_INVALID_ARGUMENT nothing
+ * has happened, and the communicator still works. After any other failure of a collective call,
+ * every later one fails too: shrink the communicator, or destroy it. */
 #ifndef THORRING_H
 #define THORRING_H
 
@@ -17,22 +22,23 @@ extern "C" {
 #define THORRING_MAX_LANES 16
 #define THORRING_API __attribute__((visibility("default")))
 
-#define THORRING_STATUSES(X)                \
-    X(OK, "ok")                             \
-    X(IN_PROGRESS, "in progress")           \
-    X(INVALID_ARGUMENT, "invalid argument") \
-    X(UNAVAILABLE, "unavailable")           \
-    X(NO_MEMORY, "out of memory")           \
-    X(SYSTEM_ERROR, "system error")         \
-    X(CUDA_ERROR, "CUDA error")             \
-    X(NCCL_ERROR, "NCCL error")             \
-    X(DENIED, "wrong secret")               \
-    X(MISMATCH, "ranks disagree")           \
-    X(PROTOCOL_ERROR, "protocol error")     \
-    X(PEER_LOST, "peer lost")               \
-    X(TIMEOUT, "timed out")                 \
-    X(ABORTED, "aborted")                   \
-    X(BUFFERS_IN_USE, "failed, and the GPU may still use the call's buffers")
+#define THORRING_STATUSES(X)                                                  \
+    X(OK, "ok")                                                               \
+    X(IN_PROGRESS, "in progress")                                             \
+    X(INVALID_ARGUMENT, "invalid argument")                                   \
+    X(UNAVAILABLE, "unavailable")                                             \
+    X(NO_MEMORY, "out of memory")                                             \
+    X(SYSTEM_ERROR, "system error")                                           \
+    X(CUDA_ERROR, "CUDA error")                                               \
+    X(NCCL_ERROR, "NCCL error")                                               \
+    X(DENIED, "wrong secret")                                                 \
+    X(MISMATCH, "ranks disagree")                                             \
+    X(PROTOCOL_ERROR, "protocol error")                                       \
+    X(PEER_LOST, "peer lost")                                                 \
+    X(TIMEOUT, "timed out")                                                   \
+    X(ABORTED, "aborted")                                                     \
+    X(BUFFERS_IN_USE, "failed, and the GPU may still use the call's buffers") \
+    X(INTERNAL_ERROR, "internal error")
 
 typedef enum {
 #define THORRING_ENUMERATOR(name, text) THORRING_##name,
@@ -43,22 +49,25 @@ typedef enum {
 typedef enum { THORRING_BF16, THORRING_F16, THORRING_F32, THORRING_I32 } thorring_dtype;
 typedef enum { THORRING_SUM, THORRING_AVG, THORRING_MIN, THORRING_MAX } thorring_op;
 
+/* The algorithm and implementation that runs an all-reduce. */
 typedef enum {
     THORRING_ENGINE_RING,
     THORRING_ENGINE_NCCL,
-    THORRING_ENGINE_NCCL_TUNED, /* with socket threads and, on a Jetson, a topology file */
-    THORRING_ENGINE_DIRECT,     /* each chunk goes straight to its owner, and is rounded once */
-    THORRING_ENGINE_STAR,       /* the same, with rank 0 owning everything */
-    THORRING_ENGINE_AUTO /* one of ring, direct and star for each call; its bits may be either's */
+    THORRING_ENGINE_NCCL_TUNED, /* NCCL with socket threads and, on a Jetson, a topology file */
+    THORRING_ENGINE_DIRECT,     /* each chunk goes straight to its owner; sums are rounded once */
+    THORRING_ENGINE_STAR,       /* like DIRECT, with rank 0 as the owner of every chunk */
+    THORRING_ENGINE_AUTO        /* picks RING, DIRECT or STAR for each call, so rounding may vary */
 } thorring_engine;
 
-/* Lossless, for our own engines. AUTO compresses while that is faster. */
+/* Lossless compression, on every engine but NCCL. AUTO compresses while that is measured to be
+ * faster. */
 typedef enum {
     THORRING_COMPRESS_OFF,
     THORRING_COMPRESS_ON,
     THORRING_COMPRESS_AUTO
 } thorring_compress;
 
+/* Where the sums are computed. AUTO means CPU only if the host has no NVIDIA GPU. */
 typedef enum { THORRING_DEVICE_AUTO, THORRING_DEVICE_CUDA, THORRING_DEVICE_CPU } thorring_device;
 
 /* How bytes reach the GPU. */
@@ -69,7 +78,7 @@ typedef enum {
     THORRING_PATH_STAGED    /* copies through pinned host memory */
 } thorring_path;
 
-/* docs/failures.md explains each. */
+/* The kinds of verdict. docs/failures.md explains each. */
 typedef enum {
     THORRING_FAILURE_NONE,
     THORRING_FAILURE_UNKNOWN,
@@ -80,35 +89,35 @@ typedef enum {
     THORRING_FAILURE_ABSENT,
     THORRING_FAILURE_LINK,
     THORRING_FAILURE_MISMATCH,
-    THORRING_FAILURE_EXCLUDED /* this rank lost the others, and accuses nobody */
+    THORRING_FAILURE_EXCLUDED /* this rank lost touch with the others, and blames nobody */
 } thorring_failure;
 
 typedef struct {
-    uint64_t call;       /* the last that it entered */
-    int exchanges_done;  /* whole chunks received; -1 for NCCL */
-    int waiting_for;     /* a rank, or -1 */
-    thorring_status saw; /* an error that it met itself, in a socket, NCCL or CUDA */
+    uint64_t call;       /* the last call that the rank entered */
+    int exchanges_done;  /* whole chunks that it received in the failed call; -1 on NCCL */
+    int waiting_for;     /* the rank that it was waiting for, or -1 */
+    thorring_status saw; /* the first error that it met itself, or THORRING_OK */
 } thorring_rank_state;
 
-/* The one account of a failure that all survivors share. The library owns it, and later versions
- * may add fields. */
+/* The explanation of a failure, which all survivors share. The library owns this struct, and later
+ * versions may add fields. */
 typedef struct {
     thorring_failure kind;
-    int agreed; /* a majority fixed it; otherwise it is only what this rank saw */
+    int agreed; /* 1 if a majority of the ranks agreed; 0 if this is only what this rank saw */
     int culprit_count;
-    int culprits[THORRING_MAX_RANKS];
-    int link_from, link_to; /* -1 unless a link is at fault */
-    uint64_t call;          /* that failed, counting the communicator's creation as 1; 0 for none */
-    uint64_t known_ns;      /* when this rank knew, on CLOCK_MONOTONIC */
-    uint64_t abort_ns;      /* how long ncclCommAbort and the GPU then took to stop */
-    int world;              /* how many `ranks` there are: 0 if they had not yet met */
-    thorring_rank_state ranks[THORRING_MAX_RANKS]; /* as last known */
+    int culprits[THORRING_MAX_RANKS]; /* the ranks at fault, in rising order */
+    int link_from, link_to;           /* the ends of a failed link, or -1 */
+    uint64_t call;     /* the call that failed, or 0; creating the communicator is call 1 */
+    uint64_t known_ns; /* when this rank learnt the verdict, on CLOCK_MONOTONIC */
+    uint64_t abort_ns; /* how long ncclCommAbort and the GPU then took to stop */
+    int world;         /* the entries in `ranks`; 0 if the ranks had not yet met */
+    thorring_rank_state ranks[THORRING_MAX_RANKS]; /* each rank's last known state */
     char message[1024];
-    int abort_forced; /* ncclCommAbort overran on this rank, so NCCL's sockets were shut down */
+    int abort_forced; /* 1 if ncclCommAbort hung here, and NCCL's sockets were shut down */
 } thorring_verdict;
 
 typedef struct thorring_comm thorring_comm;
-typedef uint64_t thorring_request;
+typedef uint64_t thorring_request; /* identifies a call that runs in the background */
 
 /* Start from THORRING_CONFIG_INITIALIZER. A field left at zero takes its default. */
 typedef struct {
@@ -119,36 +128,35 @@ typedef struct {
     const char *rendezvous;
     /* Default: THORRING_SECRET, or the contents of the file named by THORRING_SECRET_FILE. */
     const char *secret;
-    /* "auto", or a comma list of interface names, globs and addresses. */
+    /* The interfaces that may carry data: "auto", or a comma list of names, globs and addresses. */
     const char *lanes;
-    /* What messages call this host. Default: its host name. */
+    /* The name for this host in messages. Default: its host name. */
     const char *host;
     thorring_engine engine;
     thorring_device device; /* CUDA means the calling thread's current device */
     thorring_path path;
-    uint32_t sockets_per_lane;   /* 2 */
-    uint64_t segment_bytes;      /* the largest piece that travels as a unit; 1 MiB */
-    uint64_t timeout_ms;         /* a silent rank, or a call that moves no bytes; 10 s */
-    uint64_t arrival_timeout_ms; /* a live rank that does not enter a call; 10 min */
-    uint64_t abort_timeout_ms;   /* the GPU or NCCL stopping after a failure; 5 s */
-    uint64_t join_timeout_ms;    /* all ranks arriving at the start; 60 s */
-    /* Called on rank 0 once it listens. With port 0 in `rendezvous` the system picks one, and this
-     * is how the other ranks' `rendezvous` is learnt. */
+    uint32_t sockets_per_lane;   /* default 2, at most 8 */
+    uint64_t segment_bytes;      /* the most that is sent as one unit; default 1 MiB */
+    uint64_t timeout_ms;         /* for a silent rank or a call that moves no bytes; default 10 s */
+    uint64_t arrival_timeout_ms; /* for a live rank to enter a call; default 10 min */
+    uint64_t abort_timeout_ms;   /* for the GPU or NCCL to stop after a failure; default 5 s */
+    uint64_t join_timeout_ms;    /* for all ranks to arrive at the start; default 60 s */
+    /* Called on rank 0 once it is listening, with the `rendezvous` to give to the other ranks. If
+     * this callback is set, rank 0 may ask for port 0, and the system picks a port. */
     void (*on_listening)(const char *rendezvous, void *context);
-    void *context;
-    /* Called on a thread of the library as soon as there is a verdict, in a call or not. It must
-     * not call the library. */
+    void *context; /* passed to on_listening and on_verdict */
+    /* Called on one of the library's threads as soon as there is a verdict, even if no call is in
+     * flight. It must not call the library. */
     void (*on_verdict)(const thorring_verdict *verdict, void *context);
-    /* Our engines pace each lane to this many bits a second, in and out. NCCL cannot, and refuses.
-     */
+    /* Limits each lane to this many bits a second in each direction. The NCCL engines refuse it. */
     uint64_t link_rate_bps;
     thorring_compress compress;
-    /* For THORRING_ENGINE_NCCL_TUNED. A value given here wins over NCCL's own variable. NCCL reads
-     * them once in a process, so only its first communicator can set them. */
-    uint64_t nccl_buffer_bytes; /* NCCL_BUFFSIZE; NCCL's default */
-    uint32_t nccl_threads;      /* NCCL_SOCKET_NTHREADS, for each connection; 1 */
-    uint32_t nccl_sockets;      /* NCCL_NSOCKS_PERTHREAD; 2 */
-    uint64_t nccl_channels; /* NCCL_MIN_NCHANNELS and NCCL_MAX_NCHANNELS; the lanes, at least 2 */
+    /* These fields are for THORRING_ENGINE_NCCL_TUNED, and override NCCL's variables. NCCL reads
+     * its settings once, so only the first communicator of a process can set them. */
+    uint64_t nccl_buffer_bytes; /* NCCL_BUFFSIZE; default: NCCL's own */
+    uint32_t nccl_threads;      /* NCCL_SOCKET_NTHREADS; default 1 */
+    uint32_t nccl_sockets;      /* NCCL_NSOCKS_PERTHREAD; default 2 */
+    uint64_t nccl_channels;     /* NCCL_MIN/MAX_NCHANNELS; default: one a lane, at least 2 */
 } thorring_config;
 
 // clang-format off
@@ -158,157 +166,222 @@ typedef struct {
      THORRING_COMPRESS_OFF, 0, 0, 0, 0}
 // clang-format on
 
-/* What a communicator settled on. The library owns it, and later versions may add fields. */
+/* What a communicator chose. The library owns this struct, and later versions may add fields. */
 typedef struct {
     int rank;
     int world;
     const char *host;
     thorring_device device;
-    thorring_path path; /* AUTO where none applies: the CPU device, and NCCL */
-    const char *gpu;    /* its name, or "" */
-    int nccl_version;   /* 0 for our engines */
+    thorring_path path; /* AUTO on the CPU device and on NCCL, which have no path */
+    const char *gpu;    /* the GPU's name, or "" */
+    int nccl_version;   /* 0 unless the engine is NCCL */
     int lane_count;
     uint64_t memory_bytes;     /* free for thorring_alloc() when the communicator was made */
-    int memory_sharers;        /* ranks, this one included, that draw on that memory */
-    const char *notes;         /* choices and warnings worth showing to a person, one a line */
-    int first_rank;            /* before any thorring_comm_shrink() */
-    const char *memory_advice; /* "", or ". " and a sentence to end a message about memory */
-    /* What gives any other NCCL program this communicator's settings: NAME=VALUE, one a line, and
-     * the text of the file for NCCL_TOPO_FILE. Each is "" where there is none. */
+    int memory_sharers;        /* how many ranks share that memory, including this one */
+    const char *notes;         /* fallbacks and warnings to show to the user, one on each line */
+    int first_rank;            /* this rank's number before any thorring_comm_shrink() */
+    const char *memory_advice; /* "", or ". " and advice to append to an out-of-memory message */
+    /* The settings that would make another NCCL program behave like this communicator: one
+     * NAME=VALUE on each line, and the text of the file for NCCL_TOPO_FILE. Either may be "". */
     const char *nccl_variables;
     const char *nccl_topology;
 } thorring_info;
 
-/* One way out of this rank: a network interface, or "peer" for GPU-to-GPU copies. */
+/* A lane is a network interface that carries data, or "peer" for GPU-to-GPU copies. */
 typedef struct {
     const char *name;
     uint64_t speed_bps; /* 0 if unknown */
-    int chosen;         /* 0 for one that only receives, or that NCCL was not pointed at */
-    int receives;       /* another rank sends to it */
+    int chosen;         /* 1 if this rank sends on it, or if NCCL was given it */
+    int receives;       /* 1 if another rank sends to it */
 } thorring_lane;
 
 /* Where the time went in one all-reduce or broadcast. Instants are on CLOCK_MONOTONIC. The library
- * owns it, and later versions may add fields. */
+ * owns this struct, and later versions may add fields. */
 typedef struct {
-    uint64_t entered_ns; /* 0 if it never was */
-    uint64_t ended_ns;   /* 0 if it failed */
-    uint64_t copy_ns;    /* for which the device had a copy in hand; 0 for NCCL */
-    uint64_t add_ns;     /* and a reduction */
-    /* The link to the right is looked at 20 times a second, and is busy if data is queueing for it.
-     */
+    uint64_t entered_ns; /* when the call began; 0 if it never did */
+    uint64_t ended_ns;   /* when the call ended; 0 if it failed */
+    uint64_t copy_ns;    /* how long the device was copying; 0 on NCCL */
+    uint64_t add_ns;     /* how long the device was reducing; 0 on NCCL */
+    /* The outgoing link is sampled 20 times a second. These fields count all samples, and the
+     * samples in which data was queueing for the link. */
     uint32_t link_looks;
     uint32_t link_busy_looks;
-    int exchanges; /* of the ring, that ended; 0 for other engines */
+    int exchanges; /* how many of the ring's exchanges ended; 0 on other engines */
     uint64_t exchange_end_ns[2 * THORRING_MAX_RANKS];
-    thorring_engine engine; /* that ran it: never AUTO */
+    thorring_engine engine; /* the engine that ran the call, which is never AUTO */
     int compressed;
-    double share;       /* of the elements, that this rank finished; 0 for NCCL */
-    const char *reason; /* why AUTO chose that engine, or NULL; a constant */
+    double share;       /* the fraction of the elements that this rank finished; 0 on NCCL */
+    const char *reason; /* why AUTO chose that engine, as a static string, or NULL */
 } thorring_timing;
 
+/* ---- Versions, errors and names. These functions are safe from any thread. ---- */
+
+/* Returns the loaded library's version, which may be later than THORRING_VERSION. */
 THORRING_API const char *thorring_version(void);
+/* Returns a few words for a status, such as "timed out". It never returns NULL. */
 THORRING_API const char *thorring_status_string(thorring_status status);
-/* Why this thread's last failed call failed. */
+/* Returns the message of the last call that failed on this thread, or "" if none has. A successful
+ * call does not clear the message, and the next failure overwrites it. */
 THORRING_API const char *thorring_last_error(void);
-/* The same as data. Its kind is THORRING_FAILURE_NONE if the cause was not the job's, such as an
- * invalid argument. */
+/* Returns the same failure as a struct. Its kind is THORRING_FAILURE_NONE if no rank or link was
+ * the cause, as after an invalid argument. */
 THORRING_API const thorring_verdict *thorring_last_verdict(void);
-/* 0 for an unknown type. */
+/* Returns the size of one element, or 0 for an unknown type. */
 THORRING_API size_t thorring_dtype_bytes(thorring_dtype dtype);
-/* The names are those of the command line; NULL past the last value. */
+/* Returns a type's name as the command line spells it, such as "bf16", or NULL for an unknown type.
+ * To list the names of any enumeration, count up from 0 until you get NULL. */
 THORRING_API const char *thorring_dtype_name(thorring_dtype dtype);
+/* Returns an operation's name, such as "sum", or NULL. */
 THORRING_API const char *thorring_op_name(thorring_op op);
+/* Returns an engine's name, such as "nccl-tuned", or NULL. */
 THORRING_API const char *thorring_engine_name(thorring_engine engine);
+/* Returns a device's name, such as "cuda", or NULL. */
 THORRING_API const char *thorring_device_name(thorring_device device);
+/* Returns a path's name, such as "coherent", or NULL. */
 THORRING_API const char *thorring_path_name(thorring_path path);
+/* Returns a compression mode's name, such as "off", or NULL. */
 THORRING_API const char *thorring_compress_name(thorring_compress compress);
+/* Returns the name of a kind of failure, such as "stalled", or NULL. */
 THORRING_API const char *thorring_failure_name(thorring_failure kind);
 
-/* Collective. A rank that cannot start makes the call fail on all of them, with its reason. */
+/* ---- The log ---- */
+
+/* Each level includes those above it. The environment variable THORRING_LOG takes the same names.
+ */
+typedef enum {
+    THORRING_LOG_OFF,
+    THORRING_LOG_WARN, /* fallbacks, errors and the verdict */
+    THORRING_LOG_INFO, /* connections, lanes, the path, and the evidence behind a verdict */
+    THORRING_LOG_DEBUG /* every call, failed handshakes and ballots */
+} thorring_log_level;
+
+/* Receives one line, which starts with the time, host and rank and has no newline. The callback may
+ * run on any thread, but on only one at a time. It must return quickly, and must not call the
+ * library. `line` is valid until it returns. */
+typedef void (*thorring_log_callback)(thorring_log_level level, const char *line, void *context);
+
+/* Sets the log's level and destination for the whole process, overriding THORRING_LOG. With a NULL
+ * callback, lines go to standard error. It is safe from any thread at any time, and once it returns
+ * the previous callback is not called again. It fails only for an unknown level. */
+THORRING_API thorring_status thorring_set_log(thorring_log_level level,
+                                              thorring_log_callback callback, void *context);
+
+/* ---- Communicators ---- */
+
+/* Collective. Connects the ranks, waiting up to the join timeout for all of them, and stores the
+ * new communicator in `*comm`, or NULL on failure. If one rank cannot start, the call fails on
+ * every rank with that rank's reason. The strings in `config` are copied. */
 THORRING_API thorring_status thorring_comm_create(const thorring_config *config,
                                                   thorring_comm **comm);
-/* Ends every call on every rank with THORRING_ABORTED. Safe from any thread, and unlike
- * ncclCommAbort it frees nothing: destroy the communicator afterwards. `reason` may be NULL. It
- * returns once there is a verdict, which is then this thread's last. */
+/* Makes every call on every rank fail with THORRING_ABORTED. `reason` goes into the message, and
+ * may be NULL. It returns once there is a verdict, which thorring_last_verdict() then gives. It is
+ * safe from any thread. Unlike ncclCommAbort it frees nothing, so destroy the communicator
+ * afterwards. */
 THORRING_API void thorring_comm_abort(thorring_comm *comm, const char *reason);
-/* Collective among the survivors of a failure, who keep their order and are numbered from 0. It
- * leaves out the culprits, the start of a failed link, and ranks that fail meanwhile. It fails on
- * those, and wherever no majority of the first world is left. What thorring_alloc() gave out passes
- * to `smaller`; `failed` is still to be destroyed. Both are on the same GPU. */
+/* Collective among the survivors of a failure. Makes a communicator without the culprits, the
+ * sending rank of a failed link, and any rank that fails meanwhile. The survivors keep their order
+ * and their GPUs, and are numbered from 0.
+ *
+ * It fails on a rank that is left out, and on every rank if the survivors are not a majority of the
+ * original world. On success, the memory from thorring_alloc() belongs to `*smaller`. Destroy
+ * `failed` afterwards in either case. */
 THORRING_API thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smaller);
-/* Waits until every rank has finished this one's calls, or for a verdict, then frees the
- * communicator and what thorring_alloc() gave out. If work on the GPU, from any stream, outlasts
- * the abort timeout, the GPU's memory is kept and the status is THORRING_BUFFERS_IN_USE. */
+/* Waits until every rank has finished the calls that this rank made, or until there is a verdict.
+ * It then frees the communicator and its memory from thorring_alloc(). If work on any stream of the
+ * GPU outlasts the abort timeout, the GPU's memory is leaked and the status is
+ * THORRING_BUFFERS_IN_USE. `comm` may be NULL. */
 THORRING_API thorring_status thorring_comm_destroy(thorring_comm *comm);
 
+/* Returns what the communicator chose. The result is valid until the communicator is destroyed. */
 THORRING_API const thorring_info *thorring_comm_info(const thorring_comm *comm);
-/* NULL past the last lane. */
+/* Returns one of this rank's lanes, numbered from 0, or NULL past the last lane. */
 THORRING_API const thorring_lane *thorring_comm_lane(const thorring_comm *comm, int lane);
-/* Payload sent on a lane so far, after any compression. Safe from any thread. */
+/* Returns the payload bytes sent on a lane so far, after any compression, or 0 for an unknown lane.
+ * It is safe from any thread. */
 THORRING_API uint64_t thorring_comm_sent_bytes(thorring_comm *comm, int lane);
-/* Whole chunks sent so far; 0 for NCCL. */
+/* Returns how many whole chunks this rank has sent so far, or 0 on NCCL. A chunk is the share of a
+ * buffer that one rank finishes. */
 THORRING_API uint64_t thorring_comm_sent_chunks(thorring_comm *comm);
-
-/* Of the last all-reduce or broadcast. Read it while no call is in flight. */
+/* Returns the timing of the last all-reduce or broadcast. The next call overwrites it, so read it
+ * while no call is in flight. */
 THORRING_API const thorring_timing *thorring_comm_timing(const thorring_comm *comm);
 
-/* The fastest kind of memory for this communicator: host memory on the CPU device and the coherent
- * path, device memory otherwise. */
+/* ---- Memory ---- */
+
+/* Allocates the fastest kind of memory for this communicator: host memory on the CPU device and on
+ * the coherent path, and device memory otherwise. Fails with THORRING_NO_MEMORY if it cannot fit.
+ */
 THORRING_API thorring_status thorring_alloc(thorring_comm *comm, uint64_t bytes, void **memory);
-/* Waits up to the abort timeout for the GPU to be idle. After THORRING_BUFFERS_IN_USE the memory is
- * still allocated. */
+/* Frees memory from thorring_alloc(); NULL is ignored. It first waits, up to the abort timeout, for
+ * the GPU to be idle. After THORRING_BUFFERS_IN_USE the memory is still allocated: try again later.
+ */
 THORRING_API thorring_status thorring_free(thorring_comm *comm, void *memory);
 
-/* Buffers are host or device memory at any alignment; `input == output` works in place. The call
- * begins once the work already queued on `stream` (a cudaStream_t) is done, and returns when the
- * result is complete. */
+/* ---- Collective calls ---- */
+
+/* Collective. Combines the `count` elements of every rank's `input` with `op`, and stores the
+ * result in every rank's `output`. THORRING_AVG is not available for integers.
+ *
+ * The buffers may be host or device memory at any alignment; NCCL needs aligned memory that the GPU
+ * can reach. They may be the same buffer, but must not otherwise overlap. `stream` is a
+ * cudaStream_t, and must be NULL on the CPU device. The call begins once the work already queued on
+ * that stream is done, and returns when the result is complete. */
 THORRING_API thorring_status thorring_all_reduce(const void *input, void *output, uint64_t count,
                                                  thorring_dtype dtype, thorring_op op,
                                                  thorring_comm *comm, void *stream);
-/* The same, in the background. Calls run in the order made. With 256 in flight, this waits for the
- * oldest. */
+/* Collective. Starts thorring_all_reduce() in the background, and stores its number in `*request`
+ * unless that is NULL. Leave the buffers alone until the request has ended. Calls run in the order
+ * in which they were made. If 256 are in flight, this function first waits for the oldest. */
 THORRING_API thorring_status thorring_all_reduce_start(const void *input, void *output,
                                                        uint64_t count, thorring_dtype dtype,
                                                        thorring_op op, thorring_comm *comm,
                                                        void *stream, thorring_request *request);
-/* A request's outcome. It can be asked for any number of times, or never. */
+/* Waits for a request to end, and returns its status. A request needs no freeing, and may be waited
+ * for any number of times, from any thread, or never. */
 THORRING_API thorring_status thorring_wait(thorring_comm *comm, thorring_request request);
-/* As thorring_wait(), but gives THORRING_IN_PROGRESS instead of waiting. */
+/* Returns a request's status, or THORRING_IN_PROGRESS if it has not ended. It never waits for the
+ * network or the GPU, and is safe from any thread. */
 THORRING_API thorring_status thorring_test(thorring_comm *comm, thorring_request request);
 
-/* `input` is read on the root alone. */
+/* Collective. Copies `count` elements from the `input` of rank `root` to every rank's `output`. The
+ * other ranks may pass NULL as `input`. The buffers and `stream` follow thorring_all_reduce(). */
 THORRING_API thorring_status thorring_broadcast(const void *input, void *output, uint64_t count,
                                                 thorring_dtype dtype, int root, thorring_comm *comm,
                                                 void *stream);
+/* Collective. Returns once every rank has finished its earlier calls and entered the barrier. */
 THORRING_API thorring_status thorring_barrier(thorring_comm *comm);
 
-/* Bookkeeping between ranks, in host memory, over the control connections and so apart from the
- * engine. `output` takes `bytes` from each rank, in rank order. For the all-to-all, `input` holds
- * `bytes` for each rank. The buffers must not overlap. */
+/* Collective. Gathers `bytes` from each rank's `input` into every rank's `output`, in rank order.
+ * It is meant for bookkeeping: it uses the control connections, so the engine's counters and timing
+ * are not disturbed. The buffers are host memory, and must not overlap. */
 THORRING_API thorring_status thorring_control_all_gather(const void *input, void *output,
                                                          uint64_t bytes, thorring_comm *comm);
+/* Collective. Like thorring_control_all_gather(), except that `input` holds a separate block of
+ * `bytes` for each rank, in rank order. */
 THORRING_API thorring_status thorring_control_all_to_all(const void *input, void *output,
                                                          uint64_t bytes, thorring_comm *comm);
 
-/* For drills. The watchdog is not told of a fault, and has to find it like any other. */
+/* ---- Fault injection ---- */
+
+/* Faults for testing recovery code. The failure detector is not told of an injected fault, and has
+ * to find it like a real one. */
 typedef enum {
-    THORRING_FAULT_CALLBACK, /* nothing but `strike`, which may kill, stop, sleep or abort */
-    THORRING_FAULT_HANG,     /* the rank exchanges nothing more */
-    THORRING_FAULT_SKIP,     /* it never enters the call */
-    THORRING_FAULT_CUT /* the kernel drops all that it sends to the right; in a star, to the centre
-                        */
+    THORRING_FAULT_CALLBACK, /* only calls `strike`, which may kill, stop, sleep or abort */
+    THORRING_FAULT_HANG,     /* the rank stops sending and receiving */
+    THORRING_FAULT_SKIP,     /* the rank never enters the call */
+    THORRING_FAULT_CUT /* the kernel drops what it sends to the next rank (in a star, rank 0) */
 } thorring_fault_kind;
 
 typedef struct {
     thorring_fault_kind kind;
     int rank;
-    int exchanges; /* that the rank completes first, of 2(N-1); on other engines, that share */
-    void (*strike)(thorring_comm *comm, void *context); /* called as it strikes, unless NULL */
+    int exchanges; /* how many of the ring's 2(N-1) exchanges come first, or that share */
+    void (*strike)(thorring_comm *comm, void *context); /* called at the fault; may be NULL */
     void *context;
 } thorring_fault;
 
-/* Plants a fault in the next all-reduce. Every rank plants the same ones, at most one a victim. On
- * NCCL it strikes inside the collective, with a chunk half sent. */
+/* Injects a fault into the next all-reduce. Every rank must plant the same faults, with at most one
+ * for each rank. On NCCL the fault comes inside the collective, while a chunk is half sent. */
 THORRING_API thorring_status thorring_plant_fault(thorring_comm *comm, const thorring_fault *fault);
 
 #ifdef __cplusplus

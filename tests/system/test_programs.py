@@ -1,4 +1,4 @@
-"""The test programs in C, in every build, and what the compilers made."""
+"""Runs the C test programs in every build, and inspects the compiled code."""
 
 import platform
 import re
@@ -25,8 +25,8 @@ def in_builds(*names):
 
 
 EVERY_BUILD = in_builds("test", "asan", "tsan")
-ONE_THREAD = in_builds("test", "asan")
-SLOW_IF_SANITISED = in_builds("test", long("asan"), long("tsan"))
+SINGLE_THREADED = in_builds("test", "asan")
+LONG_IF_SANITIZED = in_builds("test", long("asan"), long("tsan"))
 
 
 @pytest.fixture
@@ -38,18 +38,42 @@ def build(request):
 
 
 @in_builds("test", "asan", long("tsan"))
-def test_the_library(build):
-    passes(simulated("none", build, "library"))
-
-
-@ONE_THREAD
-@pytest.mark.parametrize("name", ["parts", "tools", "arithmetic-sim", "codec-sim"])
-def test_on_the_cpu(build, name):
+@pytest.mark.parametrize("name", ["library", "log"])
+def test_the_library(build, name):
     passes(simulated("none", build, name))
 
 
-@ONE_THREAD
-def test_seeded_jobs(build):
+@pytest.mark.parametrize("name", ["invariants", "invariants-release"])
+def test_a_broken_invariant_aborts_a_test_build_and_fails_a_release(name):
+    passes(simulated("none", BUILD, name))
+
+
+def test_a_program_built_against_the_first_released_header():
+    passes(Program(built("tests/first-header")))
+
+
+@EVERY_BUILD
+def test_testing_a_request_never_blocks(build):
+    passes(simulated("thor", build, "queue-sim"))
+
+
+def test_the_log_shows_every_rank_and_the_evidence_of_a_verdict():
+    flags = ["-n3", "--size=200kB", "--timeout=1s", "--fault=1:cut@1"]
+    outcome = simulated("none").given(THORRING_LOG="info").run(*flags)
+    assert outcome.status == 3
+    for rank in range(3):
+        assert f"rank={rank} thorring WARN verdict: link, agreed by a majority" in outcome.err
+    assert re.search(r"evidence from rank 1's sockets: .* unacknowledged: \d+>\d+", outcome.err)
+
+
+@SINGLE_THREADED
+@pytest.mark.parametrize("name", ["parts", "tools", "arithmetic-sim", "codec-sim"])
+def test_c_programs_on_the_cpu(build, name):
+    passes(simulated("none", build, name))
+
+
+@SINGLE_THREADED
+def test_simulated_jobs_from_seeds(build):
     printed = passes(simulated("none", build, "world"), 0, 1000 if build == BUILD else 100)
     if build == BUILD:
         seen = {kind for kind, runs in map(str.split, printed.splitlines()) if runs != "0"}
@@ -62,7 +86,7 @@ def test_failures_in_the_library(build):
     passes(simulated("none", build, "failures"), "ring", left_out[build.name])
 
 
-@SLOW_IF_SANITISED
+@LONG_IF_SANITIZED
 def test_failures_in_the_library_on_nccl(build):
     left_out = "fails_and_rebuilds*" if build.name == "build-tsan" else ""
     passes(simulated("thor", build, "failures").given(SIM_NCCL_ABORT_MS=0), "nccl", left_out)
@@ -81,10 +105,10 @@ def test_a_short_drill(build, pose):
 @pytest.mark.long
 def test_the_fuzzers_run():
     tool("clang")
-    output_of(ROOT / "tests/fuzz/run", "2")
+    output_of(ROOT / "tests/fuzz/run", "--short")
 
 
-@ONE_THREAD
+@SINGLE_THREADED
 def test_kernels_in_simulation(build):
     passes(simulated("discrete", build, "arithmetic-sim"), "gpu")
 
@@ -101,7 +125,7 @@ def test_streams_in_simulation(build, pose, engine):
         passes(simulated(pose, build, "streams-sim").given(SIM_CUDA_SEED=seed), engine)
 
 
-@SLOW_IF_SANITISED
+@LONG_IF_SANITIZED
 @pytest.mark.parametrize(("pose", "engine"), [("discrete", "ring"), ("thor", "nccl")])
 def test_a_stuck_stream_in_simulation(build, pose, engine):
     passes(simulated(pose, build, "stuck-sim"), engine)
@@ -136,8 +160,8 @@ def test_whole_jobs(build, pose, tmp_path):
     program = simulated(pose, build)
     flags = ["-n3", "--steps=1", "--lanes=127.0.0.1,127.0.0.2", "--segment-size=16KiB"]
     assert program.run(*flags, "--size=1MB", "--output", tmp_path / "{rank}.json").results
-    packs = pose == "none"  # the simulator's fibres and the sanitizers do not mix
-    engines = ["--engine=ring,direct,star", f"--compress={'on' if packs else 'off'}"]
+    compresses = pose == "none"  # the sanitizers cannot follow the simulated GPU's fibres
+    engines = ["--engine=ring,direct,star", f"--compress={'on' if compresses else 'off'}"]
     assert program.run(*flags, "--input", tmp_path / "{rank}.json", *engines).results
 
 
@@ -177,7 +201,7 @@ def test_kernels_use_128_bit_accesses_and_never_spill(architecture, name, count)
     assert "sm_75.ptx" in output_of("cuobjdump", "-lptx", kernels)
 
 
-def test_the_library_exports_its_headers_and_never_prints_or_exits():
+def test_the_library_exports_its_headers_and_a_release_never_exits():
     symbols = [
         line.split()[-2:] for line in output_of("nm", "-D", BUILD / "libthorring.so").splitlines()
     ]
@@ -187,6 +211,8 @@ def test_the_library_exports_its_headers_and_never_prints_or_exits():
     )
     folders = [BUILD / f"CMakeFiles/thorring_{name}.dir" for name in ["base", "host"]]
     objects = [path for folder in folders for path in folder.rglob("*.o")]
-    used = set(output_of("nm", "-u", *objects).split())
+    objects = [path for path in objects if path.name != "invariant.c.o"]
+    (release_checks,) = (BUILD / "tests/CMakeFiles/invariants-release.dir").rglob("invariant.c.o")
+    used = set(output_of("nm", "-u", release_checks, *objects).split())
     assert "malloc" in used
     assert not used & {"exit", "_exit", "abort", "stderr", "stdout", "printf", "puts", "perror"}

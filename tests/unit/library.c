@@ -68,6 +68,112 @@ static void sums_and_broadcasts_in_any_world(void **state)
         ranks_run(ranks_config(worlds[i]), every_count_and_alignment);
 }
 
+static void sums_and_broadcasts_on_every_engine_with_and_without_compression(void **state)
+{
+    (void)state;
+    static const thorring_engine engines[] = {THORRING_ENGINE_RING, THORRING_ENGINE_DIRECT,
+                                              THORRING_ENGINE_STAR, THORRING_ENGINE_AUTO};
+    thorring_config config = ranks_config(3);
+    for (size_t i = 0; i < LENGTH(engines); i++) {
+        config.engine = engines[i];
+        for (config.compress = THORRING_COMPRESS_OFF; config.compress <= THORRING_COMPRESS_ON;
+             config.compress++)
+            ranks_run(config, every_count_and_alignment);
+    }
+}
+
+/* Checks a sum of `count` values, and returns how it was run. */
+static const thorring_timing *checked_sum(thorring_comm *comm, uint64_t count)
+{
+    const thorring_info *info = thorring_comm_info(comm);
+    char *values = malloc(4 * count);
+    fill(values, count, info->rank);
+    EXPECT_OK(sum(values, values, count, comm));
+    EXPECT(holds(values, count, sum_at, info->world));
+    free(values);
+    return thorring_comm_timing(comm);
+}
+
+static void report_the_engine(thorring_config *config)
+{
+    thorring_comm *comm = rank_join(config);
+    const thorring_timing *timing = checked_sum(comm, 1000);
+    if (config->engine == THORRING_ENGINE_DIRECT)
+        EXPECT(timing->engine == THORRING_ENGINE_DIRECT && timing->share == 0.25);
+    else
+        EXPECT(timing->engine == THORRING_ENGINE_STAR && timing->share == (config->rank == 0));
+    EXPECT((timing->reason != NULL) == (config->engine == THORRING_ENGINE_AUTO));
+    if (config->engine == THORRING_ENGINE_AUTO) {
+        EXPECT(checked_sum(comm, 100000)->engine == THORRING_ENGINE_DIRECT);
+        EXPECT(checked_sum(comm, 500000)->engine == THORRING_ENGINE_RING);
+    }
+    EXPECT_OK(thorring_comm_destroy(comm));
+}
+
+static void runs_the_engine_asked_for_and_lets_auto_choose_by_size(void **state)
+{
+    (void)state;
+    thorring_config config = ranks_config(4);
+    for (config.engine = THORRING_ENGINE_DIRECT; config.engine <= THORRING_ENGINE_AUTO;
+         config.engine++)
+        ranks_run(config, report_the_engine);
+}
+
+/* With two ranks, an uncompressed ring sends as many bytes as the buffer has. Automatic compression
+ * tries the first large call compressed, and the second uncompressed. */
+static void report_compression(thorring_config *config)
+{
+    enum { COUNT = 1 << 20, BYTES = 4 * COUNT };
+    thorring_comm *comm = rank_join(config);
+    const bool first_is_compressed = config->compress != THORRING_COMPRESS_OFF;
+    EXPECT(checked_sum(comm, COUNT)->compressed == first_is_compressed);
+    const uint64_t sent_bytes = thorring_comm_sent_bytes(comm, 0);
+    EXPECT(first_is_compressed ? sent_bytes < BYTES : sent_bytes == BYTES);
+    EXPECT(checked_sum(comm, COUNT)->compressed == (config->compress == THORRING_COMPRESS_ON));
+    EXPECT_OK(thorring_comm_destroy(comm));
+}
+
+static void sends_fewer_bytes_with_compression(void **state)
+{
+    (void)state;
+    thorring_config config = ranks_config(2);
+    for (; config.compress <= THORRING_COMPRESS_AUTO; config.compress++)
+        ranks_run(config, report_compression);
+}
+
+static int go_ahead[2]; /* a pipe from rank 0 to rank 1 */
+
+/* Rank 1 makes its call only after rank 0 has seen that the sum is still in progress. */
+static void poll_a_request(thorring_config *config)
+{
+    int32_t value = 1 + config->rank;
+    thorring_request request;
+    thorring_status status;
+    thorring_comm *comm = rank_join(config);
+    if (config->rank == 1)
+        EXPECT(read(go_ahead[0], &(char){0}, 1) == 1);
+    EXPECT_OK(thorring_all_reduce_start(&value, &value, 1, THORRING_I32, THORRING_SUM, comm, NULL,
+                                        &request));
+    if (config->rank == 0) {
+        EXPECT(thorring_test(comm, request) == THORRING_IN_PROGRESS);
+        EXPECT(!*thorring_last_error());
+        EXPECT(write(go_ahead[1], "", 1) == 1);
+    }
+    while ((status = thorring_test(comm, request)) == THORRING_IN_PROGRESS)
+        usleep(1000);
+    EXPECT(status == THORRING_OK && value == 3);
+    EXPECT_OK(thorring_comm_destroy(comm));
+}
+
+static void reports_a_request_as_in_progress_until_it_ends(void **state)
+{
+    (void)state;
+    assert_int_equal(pipe(go_ahead), 0);
+    ranks_run(ranks_config(2), poll_a_request);
+    close(go_ahead[0]);
+    close(go_ahead[1]);
+}
+
 static void more_calls_than_the_queue_holds(thorring_config *config)
 {
     enum { CALLS = 600, COUNT = 300 };
@@ -204,6 +310,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sums_and_broadcasts_in_any_world),
+        cmocka_unit_test(sums_and_broadcasts_on_every_engine_with_and_without_compression),
+        cmocka_unit_test(runs_the_engine_asked_for_and_lets_auto_choose_by_size),
+        cmocka_unit_test(sends_fewer_bytes_with_compression),
+        cmocka_unit_test(reports_a_request_as_in_progress_until_it_ends),
         cmocka_unit_test(keeps_many_calls_in_flight),
         cmocka_unit_test(averages_without_overflow_or_underflow),
         cmocka_unit_test(goes_on_after_refusing_a_call),

@@ -24,6 +24,7 @@ static void add(struct packet *packet, enum record_tag tag, const char *text)
 static bool is_passed_on(const char *variable)
 {
     return strncmp(variable, "NCCL_", strlen("NCCL_")) == 0 ||
+           strncmp(variable, "THORRING_LOG=", strlen("THORRING_LOG=")) == 0 ||
            strncmp(variable, "THORRING_NCCL_", strlen("THORRING_NCCL_")) == 0 ||
            strncmp(variable, "THORRING_NSYS_", strlen("THORRING_NSYS_")) == 0;
 }

@@ -1,6 +1,7 @@
 #include "lib/bootstrap/handshake.h"
 
 #include "base/thread.h"
+#include "lib/common/log.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -13,6 +14,8 @@ static void fail(struct handshake *handshake, int cause)
     close_fd(&handshake->fd);
     handshake->state = HANDSHAKE_FAILED;
     handshake->cause = cause;
+    LOG(DEBUG, handshake->settings, "a handshake with %s failed: %s",
+        address_text(handshake->peer).text, handshake_trouble(handshake));
 }
 
 /* Each message fits the empty buffer of a new socket, so a short write is a failure. */

@@ -1,6 +1,7 @@
 #include "lib/bootstrap/links.h"
 
 #include "base/thread.h"
+#include "lib/common/log.h"
 #include "lib/transport/pairing.h"
 
 #include <stdlib.h>
@@ -71,6 +72,9 @@ static void dial(struct linker *linker)
         route.port = linker->peer->port;
         if (linker->unbound)
             *route.device = '\0';
+        LOG(DEBUG, settings, "trying lane %s to rank %u at %s:%u%s", linker->pairings[i].ours->name,
+            linker->peer->rank, address_text(route.address).text, route.port,
+            *route.device ? ", bound to the interface" : "");
         for (unsigned k = 0; k < linker->sockets; k++)
             handshake_call(&calls_of(linker, i)[k], settings, &route, claim);
     }
@@ -372,5 +376,6 @@ thorring_status links_connect(struct links *links, struct rendezvous *rendezvous
         for (unsigned i = 0; i < links->accepted[rank].channel_count; i++)
             place_on_lane(linker, &links->accepted[rank].channels[i]);
     free(linker);
-    return status;
+    TRY(status);
+    return links_check_invariants(links, settings, error);
 }

@@ -1,5 +1,6 @@
 /* Rank 0's side of the rendezvous. */
 #include "lib/bootstrap/rendezvous.h"
+#include "lib/common/log.h"
 #include "lib/transport/mailbox.h"
 #include "lib/transport/wire_error.h"
 
@@ -68,6 +69,8 @@ static thorring_status enrol(struct reception *reception, struct guest *guest, s
                     members[member->rank].host, member->host);
     reception->joined[member->rank] = true;
     members[member->rank] = *member;
+    LOG(INFO, reception->rendezvous->settings, "rank %u (%s) has joined from %s", member->rank,
+        member->host, address_text(member->seen_at).text);
     return THORRING_OK;
 }
 
@@ -225,6 +228,7 @@ thorring_status rendezvous_host(struct rendezvous *rendezvous, struct error *err
                     "rank 0 cannot listen on port %u: %m%s", rendezvous->port,
                     taken ? "; is there a duplicate rank 0, or another job?" : "");
     }
+    LOG(INFO, rendezvous->settings, "waiting for the other ranks on port %u", rendezvous->port);
     if (rendezvous->settings->on_listening)
         announce(rendezvous);
     struct reception *reception = calloc(1, sizeof *reception);

@@ -5,6 +5,8 @@
 #include "lib/comm/allocator.h"
 #include "lib/comm/queue.h"
 #include "lib/comm/result.h"
+#include "lib/comm/setup_log.h"
+#include "lib/common/log.h"
 #include "lib/engine/nccl/nccl.h"
 #include "lib/engine/pipeline/native.h"
 #include "lib/transport/wire_error.h"
@@ -100,6 +102,7 @@ static thorring_status open_engine(thorring_comm *comm, struct rendezvous *rende
     struct engine_context *context = &comm->context;
     TRY(links_connect(&context->links, rendezvous, &context->failure, &context->notes, error));
     rendezvous_close(rendezvous);
+    log_data_connections(context);
     TRY((engine_is_nccl(context->settings.engine) ? nccl_open : native_open)(context, &comm->engine,
                                                                              error));
     context->info.lane_count = (int)context->links.lanes.count;
@@ -108,6 +111,7 @@ static thorring_status open_engine(thorring_comm *comm, struct rendezvous *rende
     /* No rank returns success while another can still fail to start. */
     TRY(control_exchange(context->control, NULL, 0, NULL, 0, error));
     control_leave(context->control);
+    log_ready(context);
     return THORRING_OK;
 }
 
@@ -117,6 +121,7 @@ static thorring_status join(thorring_comm *comm, const struct membership *parent
     struct engine_context *context = &comm->context;
     struct join_request self = {0};
     introduce(context, &self);
+    log_configuration(context, &self.member);
     TRY(membership_open(&comm->membership, parent, &context->settings, &self.member, error));
     context->info.first_rank = (int)comm->membership.first_rank;
     TRY(rendezvous_hold(rendezvous, &context->settings, &self, context->roster, error));
@@ -125,6 +130,7 @@ static thorring_status join(thorring_comm *comm, const struct membership *parent
     thorring_status meshed = rendezvous_mesh(rendezvous, &trouble);
     for (unsigned rank = 0; rank < context->settings.world; rank++)
         comm->membership.addresses[rank] = socket_peer_address(rendezvous->fds[rank]);
+    log_roster(context, rendezvous->fds);
     TRY(control_start(&context->control, &context->settings, context->roster, rendezvous->fds,
                       &context->failure, error));
     if (meshed != THORRING_OK)
@@ -165,6 +171,7 @@ static thorring_status build(thorring_comm *comm, const struct membership *paren
 static bool dismantle(thorring_comm *comm)
 {
     struct engine_context *context = &comm->context;
+    LOG(INFO, &context->settings, "destroying the communicator");
     queue_stop(&comm->queue);
     control_finish(context->control);
     /* The verdict that ended the caller's call may not yet have woken the thread that asked for it.
@@ -222,6 +229,7 @@ thorring_status thorring_comm_create(const thorring_config *config, thorring_com
             &error);
     *created = NULL;
     TRY(publish_result(NULL, settings_read(config, &settings, &error), &error));
+    log_read_environment(&settings);
     thorring_status status = comm_make(&settings, NULL, created, &error);
     explicit_bzero(settings.key, sizeof settings.key);
     return status;

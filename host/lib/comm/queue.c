@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "base/trace.h"
+#include "lib/common/log.h"
 
 #include <inttypes.h>
 
@@ -55,6 +56,8 @@ static thorring_status perform(thorring_comm *comm, thorring_request request, st
     if (call->planted.is_victim && call->planted.fault.kind == THORRING_FAULT_SKIP)
         return engine_inject_fault(context, &call->planted, error);
     call->number = control_enter(context->control, &call->signature);
+    LOG(DEBUG, &context->settings, "call %" PRIu64 " begins: %s", call->number,
+        signature_text(&call->signature, (char[SIGNATURE_TEXT_BYTES]){0}));
     uint64_t bytes = call->signature.count;
     if (call_moves_payload(&call->signature))
         TRY(run_engine(comm, call, error));
@@ -63,6 +66,7 @@ static thorring_status perform(thorring_comm *comm, thorring_request request, st
                              call->signature.kind == CALL_ALL_TO_ALL ? bytes : 0, call->output.host,
                              bytes, error));
     control_leave(context->control);
+    LOG(DEBUG, &context->settings, "call %" PRIu64 " is complete", call->number);
     return THORRING_OK;
 }
 
@@ -71,14 +75,15 @@ static bool a_stream_is_busy(thorring_comm *comm)
     struct queue *queue = &comm->queue;
     struct gpu *gpu = comm->context.gpu;
     struct error ignored;
-    bool busy = false;
     pthread_mutex_lock(&queue->lock);
-    for (thorring_request request = queue->finished + 1; request <= queue->submitted && !busy;
-         request++)
+    const thorring_request first = queue->finished + 1;
+    const thorring_request last = queue->submitted;
+    pthread_mutex_unlock(&queue->lock);
+    bool busy = false;
+    for (thorring_request request = first; request <= last && !busy; request++)
         busy = queue->calls[request % MAX_CALLS_IN_FLIGHT].marked &&
                gpu->device.ops->poll(&gpu->device, ticket_of(request), &ignored) ==
                    THORRING_IN_PROGRESS;
-    pthread_mutex_unlock(&queue->lock);
     return busy;
 }
 
@@ -102,6 +107,8 @@ static void wind_down(thorring_comm *comm, struct error *error)
     const bool drained = halted && drain_callers_streams(comm, start_ns + timeout_ns);
     atomic_store(&comm->abort_ns, now_ns() - start_ns);
     atomic_store(&comm->abort_hung, !halted);
+    LOG(INFO, &comm->context.settings, "the engine and the GPU %s after %.3f s",
+        drained ? "stopped" : "had not stopped", to_seconds(atomic_load(&comm->abort_ns)));
     if (drained)
         return;
     error->status = THORRING_BUFFERS_IN_USE;
@@ -153,7 +160,15 @@ static void *run_queue(void *argument)
     return NULL;
 }
 
-/* This and the next need the lock. */
+/* Call with the lock held. */
+static thorring_status check_failure(const struct queue *queue, struct error *error)
+{
+    if (queue->failure.status)
+        *error = queue->failure;
+    return queue->failure.status;
+}
+
+/* Call with the lock held. */
 static thorring_status outcome(struct queue *queue, thorring_request request, bool wait,
                                struct error *error)
 {
@@ -164,49 +179,72 @@ static thorring_status outcome(struct queue *queue, thorring_request request, bo
         pthread_cond_wait(&queue->done, &queue->lock);
     if (request > queue->finished)
         return THORRING_IN_PROGRESS;
-    if (request <= queue->succeeded)
-        return THORRING_OK;
-    *error = queue->failure;
-    return error->status;
+    return request <= queue->succeeded ? THORRING_OK : check_failure(queue, error);
 }
 
-static thorring_status submit(thorring_comm *comm, const struct call *call, void *stream,
-                              thorring_request *started, struct error *error)
+/* Waits for room in the queue, and copies the call into the next entry. No other thread looks at
+ * that entry until `submitted` counts it. Call with the submit lock held. */
+static thorring_status reserve_entry(thorring_comm *comm, const struct call *call,
+                                     thorring_request *request, struct error *error)
 {
     struct queue *queue = &comm->queue;
-    struct gpu *gpu = comm->context.gpu;
+    pthread_mutex_lock(&queue->lock);
     while (queue->submitted - queue->finished == MAX_CALLS_IN_FLIGHT)
         pthread_cond_wait(&queue->done, &queue->lock);
-    if (queue->failure.status) {
-        *error = queue->failure;
-        return error->status;
-    }
-    thorring_request request = ++queue->submitted;
-    struct queued_call *queued = &queue->calls[request % MAX_CALLS_IN_FLIGHT];
-    *queued = (struct queued_call){*call, gpu && call_moves_payload(&call->signature)};
+    *request = queue->submitted + 1;
+    struct queued_call *queued = &queue->calls[*request % MAX_CALLS_IN_FLIGHT];
+    *queued =
+        (struct queued_call){*call, comm->context.gpu && call_moves_payload(&call->signature)};
     if (call->signature.kind == CALL_ALL_REDUCE) {
         queued->call.planted = queue->planted;
         queue->planted = (struct planted_faults){0};
     }
-    if (gpu && queued->marked &&
-        gpu->ops->mark(gpu, ticket_of(request), stream, error) != THORRING_OK)
-        control_fail(comm->context.control, error);
-    if (started) {
-        *started = request;
-        pthread_cond_signal(&queue->work);
-        return THORRING_OK;
-    }
-    if (request == queue->finished + 1)
-        run_next(comm);
-    return outcome(queue, request, true, error);
+    thorring_status status = check_failure(queue, error);
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+/* Records the event that the call will wait for. If that fails, the whole job fails, and the call
+ * reports the verdict when its turn comes. Call with the submit lock held, and no other. */
+static void mark_stream(thorring_comm *comm, thorring_request request, void *stream)
+{
+    struct gpu *gpu = comm->context.gpu;
+    struct error error;
+    if (comm->queue.calls[request % MAX_CALLS_IN_FLIGHT].marked &&
+        gpu->ops->mark(gpu, ticket_of(request), stream, &error) != THORRING_OK)
+        control_fail(comm->context.control, &error);
+}
+
+/* Adds the reserved entry to the queue, unless an earlier call has failed in the meantime. Call
+ * with both locks held. */
+static thorring_status commit_entry(struct queue *queue, struct error *error)
+{
+    TRY(check_failure(queue, error));
+    queue->submitted++;
+    return THORRING_OK;
 }
 
 thorring_status queue_submit(thorring_comm *comm, const struct call *call, void *stream,
-                             thorring_request *request, struct error *error)
+                             thorring_request *started, struct error *error)
 {
-    pthread_mutex_lock(&comm->queue.lock);
-    thorring_status status = submit(comm, call, stream, request, error);
-    pthread_mutex_unlock(&comm->queue.lock);
+    struct queue *queue = &comm->queue;
+    thorring_request request;
+    pthread_mutex_lock(&queue->submit_lock);
+    if (reserve_entry(comm, call, &request, error) == THORRING_OK)
+        mark_stream(comm, request, stream);
+    pthread_mutex_lock(&queue->lock);
+    thorring_status status = commit_entry(queue, error);
+    pthread_mutex_unlock(&queue->submit_lock);
+
+    if (status == THORRING_OK && started) {
+        *started = request;
+        pthread_cond_signal(&queue->work);
+    } else if (status == THORRING_OK) {
+        if (request == queue->finished + 1)
+            run_next(comm);
+        status = outcome(queue, request, true, error);
+    }
+    pthread_mutex_unlock(&queue->lock);
     return status;
 }
 
@@ -235,6 +273,7 @@ void queue_plant(thorring_comm *comm, const thorring_fault *fault)
 
 void queue_init(struct queue *queue)
 {
+    pthread_mutex_init(&queue->submit_lock, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->work, NULL);
     pthread_cond_init(&queue->done, NULL);
@@ -258,4 +297,5 @@ void queue_stop(struct queue *queue)
     pthread_cond_destroy(&queue->done);
     pthread_cond_destroy(&queue->work);
     pthread_mutex_destroy(&queue->lock);
+    pthread_mutex_destroy(&queue->submit_lock);
 }

@@ -8,9 +8,10 @@ void queue_init(struct queue *queue);
 thorring_status queue_start(thorring_comm *comm, struct error *error);
 /* Waits for the calls in flight. */
 void queue_stop(struct queue *queue);
-/* With no `request`, waits for the call. A collective is ordered after `stream`. */
+/* Queues a call to begin after the work on `stream`. If `started` is NULL, waits for the call;
+ * otherwise stores its request number there. */
 thorring_status queue_submit(thorring_comm *comm, const struct call *call, void *stream,
-                             thorring_request *request, struct error *error);
+                             thorring_request *started, struct error *error);
 thorring_status queue_outcome(struct queue *queue, thorring_request request, bool wait,
                               struct error *error);
 void queue_plant(thorring_comm *comm, const thorring_fault *fault);

@@ -8,6 +8,7 @@
 #include "lib/comm/allocator.h"
 #include "lib/comm/comm.h"
 #include "lib/comm/result.h"
+#include "lib/common/log.h"
 
 #include <sodium.h>
 #include <sys/epoll.h>
@@ -139,6 +140,8 @@ static thorring_status regroup(struct regrouping *regrouping, thorring_comm **sm
         TRY(plan_rendezvous(regrouping, &settings, error));
         TRY(interfaces_find(settings.lanes, &lanes, error));
         memcpy(ranks, regrouping->survivors, sizeof ranks);
+        LOG(INFO, &context->settings, "shrinking: trying to become rank %u of %u survivors",
+            settings.rank, settings.world);
         const uint64_t start_ns = now_ns();
         if (comm_make(&settings, &regrouping->failed->membership, smaller, error) == THORRING_OK)
             return THORRING_OK;

@@ -15,7 +15,10 @@ struct queued_call {
 struct queue {
     pthread_t runner;
     bool runner_started;
-    pthread_mutex_t lock; /* guards all that follows */
+    /* Admits one submitter at a time. It is held while an event is recorded on the caller's stream,
+     * which can block, so thorring_test() and thorring_wait() never take it. */
+    pthread_mutex_t submit_lock;
+    pthread_mutex_t lock; /* guards the fields below, and is never held across a blocking call */
     pthread_cond_t work;
     pthread_cond_t done;
     uint64_t submitted;

@@ -1,5 +1,7 @@
 #include "lib/common/notes.h"
 
+#include "lib/common/log.h"
+
 #include <stdarg.h>
 
 void notes_add(struct notes *notes, const char *format, ...)
@@ -9,5 +11,6 @@ void notes_add(struct notes *notes, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
+    LOG(WARN, notes->settings, "%s", note);
     text_append(notes->text, sizeof notes->text, "%s\n", note);
 }

@@ -3,6 +3,7 @@
 
 #include "base/thread.h"
 #include "base/trace.h"
+#include "lib/common/log.h"
 
 thorring_status engine_give_way(struct engine_context *context, thorring_path path,
                                 struct error *error)
@@ -51,6 +52,7 @@ thorring_status engine_inject_fault(struct engine_context *context,
 {
     const thorring_fault *fault = &planted->fault;
     trace_mark(TRACE_FAULT, (uint64_t)fault->exchanges);
+    LOG(WARN, &context->settings, "injecting a planted fault after %d exchanges", fault->exchanges);
     if (fault->strike)
         fault->strike(planted->comm, fault->context);
     if (fault->kind == THORRING_FAULT_HANG || fault->kind == THORRING_FAULT_SKIP)

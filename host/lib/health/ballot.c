@@ -1,5 +1,9 @@
 #include "lib/health/ballot.h"
 
+#include "lib/common/log.h"
+
+#include <inttypes.h>
+
 enum { LONGEST_QUEUE = 4 };
 
 static bool is_majority(const struct monitor *monitor, unsigned count)
@@ -17,6 +21,8 @@ static void accept_finding(struct monitor *monitor, const struct finding *findin
 {
     monitor->own->finding = *finding;
     monitor->own->accepted = monitor->own->promised;
+    LOG(DEBUG, monitor->settings, "accepted the finding '%s' in ballot %" PRIu64,
+        thorring_failure_name(finding->error.kind), monitor->own->accepted);
     note_move(monitor);
 }
 
@@ -52,6 +58,7 @@ static void call_ballot(struct monitor *monitor)
     if (monitor->now_ns < max_u64(monitor->suspected_ns, monitor->ballot_ns) + wait_ns)
         return;
     own->promised = (round + 1) * THORRING_MAX_RANKS + own->rank;
+    LOG(DEBUG, monitor->settings, "starting ballot %" PRIu64, own->promised);
     note_move(monitor);
 }
 

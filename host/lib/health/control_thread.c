@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "base/trace.h"
+#include "lib/health/evidence_log.h"
 
 /* How long a leaving rank waits for the others to have read its last message. */
 #define FAREWELL_NS (500 * MS)
@@ -62,10 +63,14 @@ static void attend(struct control *control, unsigned rank, short events)
     if (events & POLLIN)
         monitor_hear(monitor, rank);
 
+    struct error error;
+    if (mailbox_check_invariants(&peer->mailbox, &error) != THORRING_OK) {
+        blame(&error, THORRING_FAILURE_ABORTED, NO_RANK);
+        monitor_report_error(monitor, &error);
+    }
     int result;
     while ((result = mailbox_receive(&peer->mailbox)) > 0) {
         if (!handle(control, rank)) {
-            struct error error;
             error_format(&error, THORRING_PROTOCOL_ERROR,
                          "%s: rank %u sent a malformed control message", control->failure->who,
                          rank);
@@ -168,6 +173,7 @@ static void deliver_verdict(struct control *control)
     if (failure->error.status == THORRING_TIMEOUT)
         trace_mark(TRACE_TIMEOUT, failure->verdict.call);
     trace_mark(TRACE_VERDICT, failure->verdict.kind);
+    log_verdict(&control->monitor, &failure->verdict);
     failure_raise(failure);
     pthread_cond_broadcast(&control->news);
     pthread_mutex_unlock(&control->lock);

@@ -1,5 +1,6 @@
 /* All-to-all over the control connections, a piece at a time. */
 #include "base/thread.h"
+#include "lib/common/invariant.h"
 #include "lib/health/control.h"
 #include "lib/health/control_state.h"
 
@@ -13,17 +14,22 @@ static const struct signature *signature_of(struct control *control)
     return &progress_of(control)->recent[progress_of(control)->entered % RECENT_CALLS];
 }
 
-static void send_piece(struct control *control, const char *input, uint64_t stride, size_t bytes)
+static thorring_status send_piece(struct control *control, const char *input, uint64_t stride,
+                                  size_t bytes, struct error *error)
 {
     struct piece_header header = {progress_of(control)->entered, *signature_of(control)};
     progress_of(control)->pieces_sent++;
     for (unsigned rank = 0; rank < control->settings->world; rank++) {
         struct mailbox *mailbox = &control->peers[rank].mailbox;
         struct iovec parts[] = {{&header, sizeof header}, {(char *)input + rank * stride, bytes}};
-        if (mailbox->fd >= 0 && mailbox_post(mailbox, MESSAGE_PIECE, parts, LENGTH(parts)) &&
-            !mailbox_flushed(mailbox))
+        if (mailbox->fd < 0)
+            continue;
+        const bool outbox_had_room = mailbox_post(mailbox, MESSAGE_PIECE, parts, LENGTH(parts));
+        INVARIANT(outbox_had_room, error);
+        if (!mailbox_flushed(mailbox))
             wakeup_signal(control->wakeup);
     }
+    return THORRING_OK;
 }
 
 static thorring_status take_piece(struct control *control, unsigned rank, char *output,
@@ -55,7 +61,7 @@ static thorring_status exchange(struct control *control, const char *input, uint
     uint64_t done = 0;
     do {
         size_t piece = min_u64(bytes - done, control->piece_bytes);
-        send_piece(control, input + done, stride, piece);
+        TRY(send_piece(control, input + done, stride, piece, error));
         memcpy(output + self * bytes + done, input + self * stride + done, piece);
         for (unsigned rank = 0; rank < control->settings->world; rank++)
             if (rank != self)

@@ -1,5 +1,7 @@
 #include "lib/health/monitor.h"
 
+#include "lib/common/invariant.h"
+#include "lib/common/log.h"
 #include "lib/health/ballot.h"
 #include "lib/health/diagnosis.h"
 #include "lib/health/verdict_text.h"
@@ -63,6 +65,7 @@ void monitor_report_error(struct monitor *monitor, const struct error *local_err
 {
     if (monitor->own->local_error.status)
         return;
+    LOG(WARN, monitor->settings, "reporting an error to the other ranks: %s", local_error->message);
     monitor->own->local_error = error_to_wire(local_error);
     monitor->ranks[monitor->own->rank].local_error_ns = monitor->now_ns;
     monitor->next_beat_ns = 0;
@@ -175,6 +178,9 @@ void monitor_lose_connection(struct monitor *monitor, unsigned rank)
 {
     if (is_gone(monitor, rank))
         return;
+    if (!(monitor->own->flags & IS_GONE))
+        LOG(WARN, monitor->settings, "the control connection with rank %u closed without a goodbye",
+            rank);
     set_add(&monitor->own->closed, rank);
     monitor->next_beat_ns = 0;
     announce(monitor);
@@ -239,17 +245,38 @@ static void find_awaited_call(struct monitor *monitor)
     monitor->call = call;
 }
 
+/* Paxos is safe only if a rank never goes back on a promise while it is voting. */
+static thorring_status check_invariants(const struct heartbeat *own, uint64_t promised_before,
+                                        struct error *error)
+{
+    INVARIANT(own->progress.finished <= own->progress.entered, error);
+    INVARIANT(own->flags & HAS_VERDICT || own->promised >= promised_before, error);
+    INVARIANT(own->accepted <= own->promised, error);
+    INVARIANT(!own->accepted || (own->finding.error.status && own->finding.error.kind), error);
+    return THORRING_OK;
+}
+
+static void diagnose_and_vote(struct monitor *monitor)
+{
+    const uint64_t promised_before = monitor->own->promised;
+    struct finding finding;
+    struct error error;
+    monitor->has_news = false;
+    note_activity(monitor, monitor->own->rank);
+    find_awaited_call(monitor);
+    ballot_advance(monitor, diagnose(monitor, &finding) ? &finding : NULL);
+    if (check_invariants(monitor->own, promised_before, &error) != THORRING_OK) {
+        blame(&error, THORRING_FAILURE_ABORTED, NO_RANK);
+        monitor_report_error(monitor, &error);
+    }
+}
+
 bool monitor_advance(struct monitor *monitor)
 {
     struct heartbeat *own = monitor->own;
     bool due = monitor_beat_is_due(monitor);
-    if (due || monitor->has_news) {
-        struct finding finding;
-        monitor->has_news = false;
-        note_activity(monitor, own->rank);
-        find_awaited_call(monitor);
-        ballot_advance(monitor, diagnose(monitor, &finding) ? &finding : NULL);
-    }
+    if (due || monitor->has_news)
+        diagnose_and_vote(monitor);
     monitor->must_speak |= monitor->some_leave && own->progress.finished != monitor->told_finished;
     if (own->flags & HAS_VERDICT)
         monitor_say_goodbye(monitor);
@@ -260,6 +287,20 @@ bool monitor_advance(struct monitor *monitor)
     return own->flags & HAS_VERDICT;
 }
 
+static thorring_status check_verdict_invariants(const struct monitor *monitor,
+                                                const struct wire_error *verdict,
+                                                struct error *error)
+{
+    const unsigned world = monitor->settings->world;
+    INVARIANT(monitor->own->flags & HAS_VERDICT, error);
+    INVARIANT(verdict->status != THORRING_OK && verdict->status != THORRING_IN_PROGRESS, error);
+    INVARIANT(verdict->kind != THORRING_FAILURE_NONE && thorring_failure_name(verdict->kind),
+              error);
+    if (verdict->kind == THORRING_FAILURE_LINK)
+        INVARIANT((unsigned)verdict->rank < world && (unsigned)verdict->link_to < world, error);
+    return THORRING_OK;
+}
+
 void monitor_verdict(const struct monitor *monitor, struct error *error, thorring_verdict *verdict)
 {
     struct finding finding = monitor->own->finding;
@@ -267,8 +308,14 @@ void monitor_verdict(const struct monitor *monitor, struct error *error, thorrin
     if ((kind == THORRING_FAILURE_DIED || kind == THORRING_FAILURE_UNRESPONSIVE) &&
         set_has(&finding.culprits, monitor->own->rank))
         word_exclusion(monitor, &finding);
-    error_from_wire(error, &finding.error);
     bool agreed = monitor->own->flags & HAS_MAJORITY;
+    if (check_verdict_invariants(monitor, &finding.error, error) == THORRING_OK) {
+        error_from_wire(error, &finding.error);
+    } else {
+        blame(error, THORRING_FAILURE_UNKNOWN, NO_RANK);
+        finding.culprits = (struct rank_set){0};
+        agreed = false;
+    }
     if (!agreed && error->kind != THORRING_FAILURE_EXCLUDED)
         text_append(error->message, sizeof error->message,
                     "\n  No majority of the ranks could confirm this.");

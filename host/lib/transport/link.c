@@ -1,6 +1,7 @@
 #include "lib/transport/link.h"
 
 #include "base/thread.h"
+#include "lib/common/invariant.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,31 @@ int lanes_find(const struct lanes *lanes, const char *name)
         if (strcmp(lanes->list[i].name, name) == 0)
             return (int)i;
     return -1;
+}
+
+static thorring_status check_channels(const struct link *link, struct error *error)
+{
+    INVARIANT(link->channel_count <= MAX_CHANNELS, error);
+    for (unsigned i = 0; i < link->channel_count; i++) {
+        INVARIANT(link->channels[i].ops && link->channels[i].fd >= 0, error);
+        INVARIANT(link->channels[i].lane < THORRING_MAX_LANES, error);
+    }
+    return THORRING_OK;
+}
+
+thorring_status links_check_invariants(const struct links *links, const struct settings *settings,
+                                       struct error *error)
+{
+    const unsigned world = settings->world;
+    for (unsigned peer = 0; peer < world; peer++) {
+        TRY(check_channels(&links->dialed[peer], error));
+        TRY(check_channels(&links->accepted[peer], error));
+    }
+    INVARIANT(world == 1 || links->dialed[right_of(settings->rank, world)].channel_count > 0,
+              error);
+    INVARIANT(world == 1 || links->accepted[left_of(settings->rank, world)].channel_count > 0,
+              error);
+    return THORRING_OK;
 }
 
 static void close_links(struct link *links, unsigned world)

@@ -36,5 +36,8 @@ struct links {
 void lanes_add(struct lanes *lanes, const char *name, uint64_t speed_mbps, bool chosen);
 /* Returns the lane's index, or -1. */
 int lanes_find(const struct lanes *lanes, const char *name);
+/* Checks that the links to and from both ring neighbours exist, and that no link has a gap. */
+thorring_status links_check_invariants(const struct links *links, const struct settings *settings,
+                                       struct error *error);
 /* Closes every connection. Accepts links that were never or only partly made. */
 void links_close(struct links *links, unsigned world);

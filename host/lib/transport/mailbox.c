@@ -1,6 +1,7 @@
 #include "lib/transport/mailbox.h"
 
 #include "base/thread.h"
+#include "lib/common/invariant.h"
 #include "lib/transport/socket.h"
 
 #include <errno.h>
@@ -92,6 +93,14 @@ int mailbox_receive(struct mailbox *mailbox)
             return (int)received;
         mailbox->received_bytes += (size_t)received;
     }
+}
+
+thorring_status mailbox_check_invariants(const struct mailbox *mailbox, struct error *error)
+{
+    INVARIANT(mailbox->outbox_start <= mailbox->outbox_end, error);
+    INVARIANT(mailbox->outbox_end <= mailbox->outbox_capacity, error);
+    INVARIANT(mailbox->received_bytes <= sizeof mailbox->header + mailbox->body_capacity, error);
+    return THORRING_OK;
 }
 
 short mailbox_events(const struct mailbox *mailbox)

@@ -33,6 +33,8 @@ void mailbox_flush(struct mailbox *mailbox);
 int mailbox_receive(struct mailbox *mailbox);
 /* What to poll the descriptor for. */
 short mailbox_events(const struct mailbox *mailbox);
+/* Checks that the mailbox's positions lie within its buffers. */
+thorring_status mailbox_check_invariants(const struct mailbox *mailbox, struct error *error);
 
 static inline bool mailbox_flushed(const struct mailbox *mailbox)
 {

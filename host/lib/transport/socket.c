@@ -136,6 +136,19 @@ in_addr_t socket_peer_address(int fd)
     return remote.sin_addr.s_addr;
 }
 
+struct socket_text socket_text(int fd)
+{
+    struct socket_text result = {"not connected"};
+    struct sockaddr_in local = {0};
+    struct sockaddr_in peer = {0};
+    if (getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local}) == 0 &&
+        getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0)
+        snprintf(result.text, sizeof result.text, "%s:%u -> %s:%u",
+                 address_text(local.sin_addr.s_addr).text, ntohs(local.sin_port),
+                 address_text(peer.sin_addr.s_addr).text, ntohs(peer.sin_port));
+    return result;
+}
+
 in_addr_t route_source(in_addr_t address)
 {
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);

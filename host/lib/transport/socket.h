@@ -33,6 +33,10 @@ ssize_t socket_receive(int fd, void *data, size_t bytes);
 /* 0 where there is none. */
 in_addr_t socket_local_address(int fd);
 in_addr_t socket_peer_address(int fd);
+/* Returns "LOCAL:PORT -> PEER:PORT", or "not connected". */
+struct socket_text {
+    char text[64];
+} socket_text(int fd);
 /* The source address that the routing table picks for `address`. Nothing is sent. */
 in_addr_t route_source(in_addr_t address);
 /* Keeps a socket from taking more data while this much is waiting to leave. */

@@ -34,7 +34,8 @@ void wire_error_sanitize(struct wire_error *wire, unsigned world)
 {
     wire->message[sizeof wire->message - 1] = '\0';
     /* BUFFERS_IN_USE describes the caller's own buffers, so no other rank may report it. */
-    if (wire->status == THORRING_IN_PROGRESS || wire->status >= THORRING_BUFFERS_IN_USE)
+    if (wire->status == THORRING_IN_PROGRESS || wire->status == THORRING_BUFFERS_IN_USE ||
+        wire->status > THORRING_INTERNAL_ERROR)
         wire->status = THORRING_PROTOCOL_ERROR;
     if (!wire->status || !thorring_failure_name(wire->kind) || !names_valid_ranks(wire, world)) {
         wire->kind = THORRING_FAILURE_NONE;

@@ -1,6 +1,7 @@
 #include "lib/engine/nccl/ending.h"
 
 #include "base/thread.h"
+#include "lib/common/log.h"
 
 #include <stdlib.h>
 
@@ -50,6 +51,10 @@ static bool await_ending(struct nccl *nccl, uint64_t deadline_ns)
             now_ns() - began_ns >= min_u64(PLAIN_ABORT_NS, (deadline_ns - began_ns) / 2)) {
             atomic_store(&nccl->context->abort_forced, meter_shut_down_sockets(&nccl->meter));
             ending->has_forced = true;
+            LOG(WARN, &nccl->context->settings, "ncclCommAbort has not returned; %s",
+                atomic_load(&nccl->context->abort_forced)
+                    ? "NCCL's sockets were shut down to end it"
+                    : "no socket of NCCL's was found to shut down");
         }
     }
     free(ending);

@@ -1,6 +1,7 @@
 #include "lib/engine/nccl/nccl.h"
 
 #include "base/trace.h"
+#include "lib/common/log.h"
 #include "lib/engine/nccl/calls.h"
 #include "lib/engine/nccl/ending.h"
 #include "lib/engine/nccl/faults.h"
@@ -210,6 +211,8 @@ static thorring_status probe(struct nccl *nccl, struct error *error)
     struct nccl_traits traits[THORRING_MAX_RANKS];
     TRY(control_exchange(context->control, &own, 0, traits, sizeof own, error));
     choose_slices(nccl, traits);
+    LOG(INFO, &context->settings, "NCCL has connected; it %s from this rank",
+        own.sends_on_sockets ? "sends on sockets" : "was not seen to send on sockets");
     return THORRING_OK;
 }
 
@@ -234,6 +237,8 @@ thorring_status nccl_open(struct engine_context *context, struct engine **engine
         return cannot_start(nccl, error);
     hooks_install((const void *)nccl->api.get_version);
     TRY(nccl_prepare_environment(context, nccl->variables, error));
+    LOG(INFO, &context->settings, "starting NCCL %d with these variables:\n%s", nccl->api.version,
+        nccl->variables);
     if (try_alone(nccl, error) != THORRING_OK)
         return cannot_start(nccl, error);
     TRY(compare_versions(nccl, error));

@@ -1,6 +1,7 @@
 #include "lib/engine/pipeline/inflow.h"
 
 #include "base/trace.h"
+#include "lib/common/invariant.h"
 #include "lib/engine/pipeline/credit.h"
 #include "lib/engine/pipeline/outflow.h"
 #include "lib/engine/pipeline/progress.h"
@@ -65,6 +66,7 @@ static thorring_status admit(struct pipeline *pipeline, struct receiver *receive
         !outflow_has_sent(pipeline, &pipeline->schedule.send.transfers[transfer->after],
                           frame->segment))
         return THORRING_OK;
+    INVARIANT(pipeline->free_slot_count > 0, error);
     route_inbound(pipeline, &in->flow, frame, slot);
     atomic_fetch_add_explicit(&in->admitted, 1, memory_order_relaxed);
     pipeline->timeline.on_channel[TICKET_INBOUND + slot] =
@@ -128,6 +130,7 @@ static thorring_status hand_to_device(struct pipeline *pipeline, struct inflow *
                                       struct error *error)
 {
     struct inbound_segment *segment = &pipeline->inbound[slot];
+    INVARIANT(segment->state != SEGMENT_FREE && segment->state != SEGMENT_READY, error);
     for (bool goes_on = true; goes_on;) {
         bool finished = true;
         segment->state = SEGMENT_ON_CHANNEL;
@@ -143,11 +146,24 @@ static thorring_status hand_to_device(struct pipeline *pipeline, struct inflow *
     return THORRING_OK;
 }
 
+static thorring_status check_invariants(const struct pipeline *pipeline, const struct inflow *in,
+                                        struct error *error)
+{
+    const struct flow *flow = &in->flow;
+    const uint64_t admitted = atomic_load_explicit(&in->admitted, memory_order_relaxed);
+    INVARIANT(flow->depth > 0 && flow->first_slot + flow->depth <= pipeline->slots.count, error);
+    INVARIANT(in->finished <= admitted && admitted <= flow->segments, error);
+    INVARIANT(admitted - in->finished <= flow->depth, error);
+    INVARIANT(flow->on_device <= admitted - in->finished, error);
+    return THORRING_OK;
+}
+
 thorring_status inflow_advance(struct pipeline *pipeline, struct inflow *in, unsigned *wants,
                                struct error *error)
 {
     struct device *device = pipeline->job.device;
     struct flow *flow = &in->flow;
+    TRY(check_invariants(pipeline, in, error));
     for (uint64_t number = in->finished, end = number + flow->depth;
          flow->on_device > 0 && number < end; number++) {
         const unsigned slot = slot_of(flow, number);

@@ -1,11 +1,13 @@
 #include "lib/engine/pipeline/native.h"
 
 #include "base/thread.h"
+#include "lib/common/log.h"
 #include "lib/device/cpu/cpu.h"
 #include "lib/engine/pipeline/faults.h"
 #include "lib/engine/pipeline/paths.h"
 #include "lib/engine/pipeline/traffic.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* Below this, waking other threads costs more than they save. */
@@ -154,6 +156,12 @@ static thorring_status run(struct engine *engine, const struct call *call, struc
     if (learns)
         traffic_count_busy(&native->pipeline, native->busy_us, -1);
     pipeline_begin(&native->pipeline, &job);
+    LOG(DEBUG, settings,
+        "call %" PRIu64 " runs on %s, %s, added by the %s, in segments of %" PRIu64 " bytes%s%s",
+        call->number, thorring_engine_name(job.method.engine),
+        job.method.packs ? "compressed" : "uncompressed", job.adds_on_cpu ? "CPU" : "GPU",
+        native->pipeline.schedule.segment_elems * element_bytes, timing->reason ? ": " : "",
+        timing->reason ? timing->reason : "");
     thorring_status status = drive_call(native, call, bytes <= SMALL_CALL_BYTES, error);
     timeline_end(&native->pipeline.timeline, timing);
     TRY(status);

@@ -1,6 +1,7 @@
 #include "lib/engine/pipeline/outflow.h"
 
 #include "base/trace.h"
+#include "lib/common/invariant.h"
 #include "lib/engine/pipeline/credit.h"
 #include "lib/engine/pipeline/progress.h"
 #include "lib/engine/pipeline/route.h"
@@ -101,10 +102,22 @@ static thorring_status collect(struct pipeline *pipeline, struct outflow *out, b
     return THORRING_OK;
 }
 
+static thorring_status check_invariants(const struct pipeline *pipeline, const struct outflow *out,
+                                        struct error *error)
+{
+    const struct flow *flow = &out->flow;
+    INVARIANT(flow->depth > 0 && flow->first_slot + flow->depth <= pipeline->slots.count, error);
+    INVARIANT(out->sent <= out->claimed && out->claimed <= out->prepared, error);
+    INVARIANT(out->prepared <= flow->segments && out->prepared - out->sent <= flow->depth, error);
+    INVARIANT(flow->on_device <= out->prepared - out->sent, error);
+    return THORRING_OK;
+}
+
 thorring_status outflow_advance(struct pipeline *pipeline, struct outflow *out, unsigned *wants,
                                 struct error *error)
 {
     bool changed = false;
+    TRY(check_invariants(pipeline, out, error));
     for (; can_prepare(pipeline, out); changed = true)
         TRY(prepare(pipeline, out, error));
     TRY(collect(pipeline, out, &changed, wants, error));
@@ -161,6 +174,7 @@ static thorring_status retire(struct pipeline *pipeline, struct sender *sender, 
     const struct transfer *transfer = &out->flow.transfers[frame->exchange];
     const unsigned slot = (unsigned)(segment - pipeline->outbound);
     const bool by_peer = frame->encoding == ENCODING_PEER_SLOT;
+    INVARIANT(segment->state == SEGMENT_ON_CHANNEL, error);
     atomic_fetch_add(&pipeline->sent_bytes[by_peer ? PEER_LANE : sender->channel->lane],
                      by_peer ? frame->raw_bytes : frame->wire_bytes);
     atomic_fetch_add(&pipeline->sent_chunks, frame->segment + 1 == transfer->segments);
@@ -198,6 +212,7 @@ static thorring_status transmit(struct pipeline *pipeline, struct sender *sender
         return link_broke(pipeline, pipeline->rank, sender->out->flow.peer, sent, error);
     sender->sent_bytes += (size_t)sent;
     atomic_fetch_add_explicit(pipeline->moved_bytes, (uint64_t)sent, memory_order_relaxed);
+    INVARIANT(sender->sent_bytes <= sizeof *frame + frame->wire_bytes, error);
     *whole = sender->sent_bytes == sizeof *frame + frame->wire_bytes;
     return THORRING_OK;
 }

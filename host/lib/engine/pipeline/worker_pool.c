@@ -1,6 +1,7 @@
 #include "lib/engine/pipeline/worker_pool.h"
 
 #include "base/thread.h"
+#include "lib/common/log.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -280,6 +281,7 @@ thorring_status worker_pool_start(struct worker_pool **created, struct engine_co
         free(workers);
         return FAIL_MEMORY(error);
     }
+    LOG(INFO, &context->settings, "worker threads: %u, including the calling thread", count);
     *created = pool;
     pool->context = context;
     pool->pipeline = pipeline;
