@@ -143,8 +143,8 @@ def test_plots(render):
 @needs_gnuplot
 def test_text_stays_text(render, tmp_path):
     report = reports.sweep() | {"label": HOSTILE, "settings": {HOSTILE: HOSTILE}}
-    report["failure"] = reports.stall() | {"message": HOSTILE, "kind": HOSTILE}
-    report["results"][-1] |= {"engine": HOSTILE, "device": HOSTILE}
+    report["failure"] = reports.stall() | {"message": HOSTILE}
+    report["results"][-1] |= {"dtype": "<script>", "reason": HOSTILE, "shaping": "<script>"}
     for result in report["results"]:
         result["ranks"][0] |= {"host": HOSTILE, "gpu": HOSTILE, "lanes": [{"name": HOSTILE}]}
     written(render(report, "--html", "page", "--svg", "plot"))
@@ -162,22 +162,51 @@ def test_without_gnuplot_only_the_plots_are_lost(render, tmp_path):
     render(reports.sweep(), "--svg", "plot", PATH=tmp_path).assert_refused(4, "gnuplot")
 
 
-def spoil(value, chance):
-    if chance.random() < 0.06:
+def spoil(value, chance, odds):
+    """Returns a copy in which some keys are missing and some values are of any type or size."""
+    if chance.random() < odds:
         return chance.choice([None, "x", -1, 0, 1e-300, 1e300, 9e17, 2**63 - 1, True, [], [[]], {}])
     if isinstance(value, dict):
-        return {key: spoil(item, chance) for key, item in value.items() if chance.random() > 0.03}
-    return [spoil(item, chance) for item in value] if isinstance(value, list) else value
+        kept = [key for key in value if chance.random() > odds]
+        return {key: spoil(value[key], chance, odds) for key in kept}
+    return [spoil(item, chance, odds) for item in value] if isinstance(value, list) else value
 
 
-def test_any_key_may_be_missing_or_of_the_wrong_type(render, cpu):
-    whole = reports.sweep() | {"failure": reports.stall(), "drills": [{"failure": reports.stall()}]}
-    for seed in range(25):
-        chance = random.Random(seed)
-        report = {key: spoil(value, chance) for key, value in whole.items()} | {"schema": 1}
-        assert written(render(report, "--html", "-", "--csv", "rows")).endswith("</html>\n")
-        written(render(report))
+def test_a_damaged_report_is_shown_or_refused(render, cpu):
+    whole = reports.report(reports.sweep()["results"][:3], failure=reports.stall())
+    statuses = set()
+    for seed in range(40):
+        outcome = render(spoil(whole, random.Random(seed), 0.002), "--html", "-", "--csv", "rows")
+        assert outcome.out.endswith("</html>\n") if outcome.status == 0 else not outcome.out
+        statuses.add(outcome.status)
+        assert cpu.spawn("render", "in.json").finish().status == outcome.status
         assert cpu.spawn("plan", "in.json").finish().status in (0, 2)
+    assert statuses == {0, 2}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"median_s": "fast"}, "results[1].median_s must be a number"),
+        ({"wrong": None}, "results[1].wrong must be an integer"),
+        ({"bytes": -1}, "results[1].bytes must be an integer from 0 to"),
+        ({"engine": "tree"}, "results[1].engine must be one of ring, nccl"),
+        ({"host_limited": 1}, "results[1].host_limited must be true or false"),
+        ({"slow_link": [1]}, "results[1].slow_link must be a list of two ranks"),
+        ({"ranks": [{"lanes": [{"name": 7}]}]}, "results[1].ranks[0].lanes[0].name must be a string"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_refused_by_name(render, cpu, change, cause):
+    report = reports.sweep()
+    report["results"][1] |= change
+    render(report).assert_refused(2, "in.json", cause)
+    cpu.spawn("plan", "in.json").finish().assert_refused(2, "in.json", cause)
+
+
+def test_a_missing_figure_is_refused_by_name(render):
+    report = reports.sweep()
+    del report["results"][2]["median_s"]
+    render(report).assert_refused(2, "results[2].median_s is missing")
 
 
 def test_a_real_report_renders(render, cpu):

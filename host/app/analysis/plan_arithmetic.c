@@ -1,93 +1,90 @@
-/* What follows from the sizes and rates alone. */
+/* Step times and checkpoint intervals that follow from sizes and rates alone. */
 #include "app/analysis/plan.h"
-#include "app/records/saved.h"
 
 #include <math.h>
 
-static double seconds_for(const struct plan_options *options, double bytes, uint64_t lane_bps)
+static double link_seconds(const struct plan *plan, double bytes)
 {
-    return 8 * bytes / ((double)lane_bps * (double)options->lanes);
+    return 8 * bytes / ((double)plan->link_rate_bps * (double)plan->lane_count);
 }
 
-static json_t *plan_ring(const struct plan_options *options, double hosts)
+static double slow_link_seconds(const struct plan *plan, double bytes)
 {
-    double bytes = ring_share(hosts) * (double)options->bytes;
-    return json_pack("{sf sf sf}", "link_bytes", round(bytes), "step_s",
-                     seconds_for(options, bytes, options->rate_bps), "slow_step_s",
-                     seconds_for(options, bytes, options->slow_bps));
+    return 8 * bytes / ((double)plan->slow_link_rate_bps * (double)plan->lane_count);
 }
 
-/* The slow host owns as much as lets it finish with the others, which may be nothing. */
-static json_t *plan_direct(const struct plan_options *options, double hosts)
+static struct step_estimate estimate_ring(const struct plan *plan, double hosts)
 {
-    const double size = (double)options->bytes;
-    const double slowness = (double)options->slow_bps / (double)options->rate_bps;
-    json_t *plan = plan_ring(options, hosts);
-    if (hosts < 3)
-        return plan;
-    double shared_s =
-        seconds_for(options, size * 2 * (hosts - 1) / (hosts - 1 + slowness), options->rate_bps);
-    json_object_set_new(plan, "slow_step_s",
-                        json_real(fmax(shared_s, seconds_for(options, size, options->slow_bps))));
-    return plan;
+    const double bytes = ring_share(hosts) * (double)plan->bytes;
+    return (struct step_estimate){round(bytes), link_seconds(plan, bytes),
+                                  .slow_step_s = slow_link_seconds(plan, bytes)};
 }
 
-/* Rank 0 receives while it sends, and the slow link is another rank's. */
-static json_t *plan_star(const struct plan_options *options, double hosts)
+/* The slow host sums a smaller share, possibly none, so that it finishes with the others. */
+static struct step_estimate estimate_direct(const struct plan *plan, double hosts)
 {
-    double bytes = (hosts - 1) * (double)options->bytes;
-    double step_s = seconds_for(options, bytes, options->rate_bps);
-    double slow_s = seconds_for(options, fmin(bytes, (double)options->bytes), options->slow_bps);
-    return json_pack("{sf sf sf}", "link_bytes", bytes, "step_s", step_s, "slow_step_s",
-                     fmax(step_s, slow_s));
+    const double size = (double)plan->bytes;
+    const double rate_ratio = (double)plan->slow_link_rate_bps / (double)plan->link_rate_bps;
+    struct step_estimate estimate = estimate_ring(plan, hosts);
+    if (hosts >= 3)
+        estimate.slow_step_s =
+            fmax(link_seconds(plan, size * 2 * (hosts - 1) / (hosts - 1 + rate_ratio)),
+                 slow_link_seconds(plan, size));
+    return estimate;
+}
+
+/* Rank 0 receives while it sends. The slow link belongs to another rank. */
+static struct step_estimate estimate_star(const struct plan *plan, double hosts)
+{
+    const double bytes = (hosts - 1) * (double)plan->bytes;
+    const double step_s = link_seconds(plan, bytes);
+    const double slow_s = slow_link_seconds(plan, fmin(bytes, (double)plan->bytes));
+    return (struct step_estimate){bytes, step_s, .slow_step_s = fmax(step_s, slow_s)};
 }
 
 /* A separate host, with a link like the others', takes every gradient and returns the sum. */
-static json_t *plan_coordinator(const struct plan_options *options, double hosts)
+static struct step_estimate estimate_coordinator(const struct plan *plan, double hosts)
 {
-    double bytes = hosts * (double)options->bytes;
-    double one_way_s = seconds_for(options, bytes, options->rate_bps);
-    double slow_s = seconds_for(options, (double)options->bytes, options->slow_bps);
-    return json_pack("{sf sf sf sf}", "link_bytes", bytes, "step_s", 2 * one_way_s,
-                     "overlapped_step_s", one_way_s, "slow_step_s", 2 * fmax(one_way_s, slow_s));
+    const double bytes = hosts * (double)plan->bytes;
+    const double one_way_s = link_seconds(plan, bytes);
+    const double slow_s = slow_link_seconds(plan, (double)plan->bytes);
+    return (struct step_estimate){
+        bytes, 2 * one_way_s, {true, one_way_s}, 2 * fmax(one_way_s, slow_s)};
 }
 
-/* Time is lost to the checkpoints, and at each failure to the restart and half an interval's work.
+/* The interval is Young's. Each failure costs a restart and, on average, half an interval's work.
  */
-static json_t *plan_checkpoint(const struct plan_options *options, double hosts)
+static struct checkpoint_estimate *estimate_checkpoints(const struct plan *plan, double hosts)
 {
-    if (options->mtbf_ms == 0)
-        return json_null();
-    double cost_s = (double)options->checkpoint_ms / 1e3;
-    double mtbf_s = (double)options->mtbf_ms / 1e3 / hosts;
-    double interval_s = sqrt(2 * cost_s * mtbf_s);
-    double failure_s = (double)options->restart_ms / 1e3 + interval_s / 2;
-    return json_pack("{sf sf sf}", "cluster_mtbf_s", mtbf_s, "interval_s", interval_s, "lost",
-                     fmin(cost_s / interval_s + failure_s / mtbf_s, 1));
+    struct checkpoint_estimate *estimate = allocate_zeroed(sizeof *estimate);
+    const double mtbf_s = plan->mtbf_s / hosts;
+    const double interval_s = sqrt(2 * plan->checkpoint_s * mtbf_s);
+    const double failure_s = plan->restart_s + interval_s / 2;
+    *estimate = (struct checkpoint_estimate){
+        mtbf_s, interval_s, fmin(plan->checkpoint_s / interval_s + failure_s / mtbf_s, 1)};
+    return estimate;
 }
 
-static json_t *seconds_or_null(uint64_t ms)
+struct plan plan_from_options(const struct plan_options *options)
 {
-    return ms ? json_real((double)ms / 1e3) : json_null();
-}
-
-json_t *plan_new(const struct plan_options *options)
-{
-    json_t *clusters = json_array();
+    struct plan plan = {.header = report_header_for("plan"),
+                        .bytes = options->bytes,
+                        .lane_count = options->lanes,
+                        .link_rate_bps = options->rate_bps,
+                        .slow_link_rate_bps = options->slow_bps,
+                        .checkpoint_s = (double)options->checkpoint_ms / 1e3,
+                        .mtbf_s = (double)options->mtbf_ms / 1e3,
+                        .restart_s = (double)options->restart_ms / 1e3};
     for (size_t i = 0; i < options->host_counts; i++) {
-        double hosts = (double)options->hosts[i];
-        json_array_append_new(
-            clusters,
-            json_pack("{sI so so so so so}", "hosts", (json_int_t)options->hosts[i], "ring",
-                      plan_ring(options, hosts), "direct", plan_direct(options, hosts), "star",
-                      plan_star(options, hosts), "coordinator", plan_coordinator(options, hosts),
-                      "checkpoint", plan_checkpoint(options, hosts)));
+        const double hosts = (double)options->hosts[i];
+        struct cluster_plan *cluster = LIST_ADD(plan.clusters);
+        cluster->hosts = options->hosts[i];
+        cluster->steps[BY_RING] = estimate_ring(&plan, hosts);
+        cluster->steps[BY_DIRECT] = estimate_direct(&plan, hosts);
+        cluster->steps[BY_STAR] = estimate_star(&plan, hosts);
+        cluster->steps[BY_COORDINATOR] = estimate_coordinator(&plan, hosts);
+        if (plan.mtbf_s > 0)
+            cluster->checkpoint = estimate_checkpoints(&plan, hosts);
     }
-    return json_pack(
-        "{si ss ss sI sI sI sI so so so so s[]}", "schema", 1, "version", thorring_version(),
-        "command", "plan", "bytes", (json_int_t)options->bytes, "lane_count",
-        (json_int_t)options->lanes, "link_rate_bps", (json_int_t)options->rate_bps,
-        "slow_link_rate_bps", (json_int_t)options->slow_bps, "checkpoint_s",
-        seconds_or_null(options->checkpoint_ms), "mtbf_s", seconds_or_null(options->mtbf_ms),
-        "restart_s", seconds_or_null(options->restart_ms), "clusters", clusters, "fits");
+    return plan;
 }

@@ -1,23 +1,35 @@
 #include "app/analysis/step_time.h"
 
-#include "base/error.h"
-#include "base/job.h"
+#include "base/sort.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* Below this, a delay is the scheduler's noise. */
+/* A rank is late if it enters a step this long after the median rank. Less is scheduling noise. */
 #define LATE_S 0.05
-#define EFFICIENT 0.85
+/* With no cap, the network may be slower than the lanes' speed. A link for which data queues for
+ * this fraction of the time then counts as full. */
+#define FULL_LINK_BUSY 0.75
+/* A slow link is busy for most of the step, and about twice as long as the median link. */
+#define SLOW_LINK_BUSY 0.6
+#define MEDIAN_TO_SLOW_LINK_BUSY 0.55
 
-enum { FEWEST_LOOKS = 10 };
+enum {
+    /* Ten samples of a link's queue take half a second. Fewer say too little. */
+    FEWEST_LINK_SAMPLES = 10,
+    /* A lane that carried less than a hundredth of the gradient carried only handshakes. */
+    UNUSED_LANE_DIVISOR = 100
+};
 
+/* A rate of 0 is unknown. */
 struct link_rates {
     unsigned lanes;
-    uint64_t lane_speed_bps; /* the slowest lane's; 0 if unknown */
-    uint64_t cap_bps;
-    uint64_t total_bps;    /* at the cap, or with none at the lanes' speed */
-    uint64_t physical_bps; /* 0 if unknown */
-    uint64_t usable_bps;   /* on the lanes that the engine really used */
+    uint64_t lane_speed_bps; /* of the slowest lane */
+    uint64_t cap_bps;        /* on each lane */
+    uint64_t total_bps;      /* of all lanes at the cap, or at their speed if there is no cap */
+    uint64_t usable_bps;     /* of the lanes that the engine really used */
 };
 
 static uint64_t least_known(uint64_t a, uint64_t b)
@@ -27,137 +39,192 @@ static uint64_t least_known(uint64_t a, uint64_t b)
 
 static bool follows_ring(const struct result *result)
 {
-    return engine_is_nccl(result->engine) || result->method.engine == THORRING_ENGINE_RING;
+    return engine_is_nccl(result->engine) || result->chosen == THORRING_ENGINE_RING;
 }
 
-static struct link_rates rates_of(const struct result *result, unsigned rank)
+static struct link_rates rates_of(const struct result *result, const struct measurements *measured,
+                                  unsigned rank)
 {
-    const struct rank_record *record = &result->ranks[rank];
+    const struct rank_measurements *own = &measured->ranks[rank];
+    const struct rank_measurements *next = &measured->ranks[right_of(rank, measured->world)];
     struct link_rates link = {
-        .cap_bps = least_known(
-            record->link_rate_bps,
-            follows_ring(result) ? result->ranks[right_of(rank, result->world)].link_rate_bps : 0)};
-    bool known = true;
-    for (unsigned i = 0; i < min_u64(record->lane_count, LENGTH(record->lanes)); i++) {
-        if (!record->lanes[i].chosen)
+        .cap_bps = least_known(own->link_rate_bps, follows_ring(result) ? next->link_rate_bps : 0)};
+    bool knows_every_speed = true;
+    for (unsigned i = 0; i < min_u64(own->lane_count, LENGTH(own->lanes)); i++) {
+        const struct lane_measurements *lane = &own->lanes[i];
+        if (!lane->chosen)
             continue;
         link.lanes++;
-        if (record->lanes[i].sent_bytes > result->bytes / 100)
-            link.usable_bps += least_known(link.cap_bps, record->lanes[i].speed_bps);
-        link.lane_speed_bps = least_known(link.lane_speed_bps, record->lanes[i].speed_bps);
-        link.physical_bps += record->lanes[i].speed_bps;
-        known &= record->lanes[i].speed_bps > 0;
+        if (lane->sent_bytes > result->bytes / UNUSED_LANE_DIVISOR)
+            link.usable_bps += least_known(link.cap_bps, lane->speed_bps);
+        link.lane_speed_bps = least_known(link.lane_speed_bps, lane->speed_bps);
+        link.total_bps += link.cap_bps ? link.cap_bps : lane->speed_bps;
+        knows_every_speed &= lane->speed_bps > 0;
     }
-    link.physical_bps = known ? link.physical_bps : 0;
-    link.total_bps = link.cap_bps ? link.cap_bps * link.lanes : link.physical_bps;
+    if (!link.cap_bps && !knows_every_speed)
+        link.total_bps = 0;
     return link;
 }
 
-/* The share of the steps for which data queued for a rank's link; negative if they were too short
- * to tell. A rank that came late was looked at less, and that time counts as idle. */
-static double busy_share(const struct result *result, unsigned rank)
+/* A rank that entered late has fewer samples than the others. Its missing samples count as idle. */
+static struct maybe_real link_busy_of(const struct measurements *measured, unsigned rank)
 {
-    uint64_t looks = 0;
-    for (unsigned other = 0; other < result->world; other++)
-        looks = max_u64(looks, result->ranks[other].link_looks);
-    return looks < FEWEST_LOOKS || result->world == 1
-               ? -1
-               : (double)result->ranks[rank].link_busy_looks / (double)looks;
+    uint64_t samples = 0;
+    for (unsigned other = 0; other < measured->world; other++)
+        samples = max_u64(samples, measured->ranks[other].link_samples);
+    if (samples < FEWEST_LINK_SAMPLES || measured->world == 1)
+        return (struct maybe_real){0};
+    return (struct maybe_real){true,
+                               (double)measured->ranks[rank].link_busy_samples / (double)samples};
 }
 
-/* Every link of a ring carries the same bytes in the same time, but only the slowest always has
- * more waiting. A slow host makes two links slow, and the one out of it is named. */
-static int find_slow_link(const struct result *result)
+/* Every link of a ring carries the same bytes in the same time, but only the slowest link always
+ * has data queued. A slow host makes both of its links busy, and its outgoing link is named. */
+static struct maybe_link find_slow_link(const struct result *result, unsigned world)
 {
-    double shares[THORRING_MAX_RANKS];
-    if (!follows_ring(result))
-        return -1;
-    for (unsigned rank = 0; rank < result->world; rank++)
-        shares[rank] = busy_share(result, rank);
-    sort_ascending(shares, result->world);
-    double least = fmax(0.6, shares[(result->world - 1) / 2] / 0.55);
-    int slow = -1;
-    for (unsigned rank = 0; rank < result->world; rank++) {
-        if (busy_share(result, rank) < least)
+    const struct rank_result *ranks = result->ranks.items;
+    double sorted[THORRING_MAX_RANKS];
+    for (unsigned rank = 0; rank < world; rank++)
+        sorted[rank] = ranks[rank].link_busy.value;
+    sort_ascending(sorted, world);
+    const double threshold =
+        fmax(SLOW_LINK_BUSY, sorted[(world - 1) / 2] / MEDIAN_TO_SLOW_LINK_BUSY);
+    struct maybe_link slow = {0};
+    for (unsigned rank = 0; rank < world; rank++) {
+        const struct maybe_link link = {true, rank, right_of(rank, world)};
+        if (ranks[rank].link_busy.value < threshold)
             continue;
-        if (busy_share(result, left_of(rank, result->world)) >= least)
-            return (int)rank;
-        slow = slow < 0 || busy_share(result, rank) > busy_share(result, (unsigned)slow) ? (int)rank
-                                                                                         : slow;
+        if (ranks[left_of(rank, world)].link_busy.value >= threshold)
+            return link;
+        if (!slow.known || ranks[rank].link_busy.value > ranks[slow.from].link_busy.value)
+            slow = link;
     }
     return slow;
 }
 
-static int find_late_rank(const struct result *result)
+static struct maybe_int find_late_rank(const struct measurements *measured)
 {
     unsigned latest = 0;
-    for (unsigned rank = 1; rank < result->world; rank++)
-        latest = result->ranks[rank].late_s > result->ranks[latest].late_s ? rank : latest;
-    return result->ranks[latest].late_s > LATE_S ? (int)latest : -1;
+    for (unsigned rank = 1; rank < measured->world; rank++)
+        if (measured->ranks[rank].late_s > measured->ranks[latest].late_s)
+            latest = rank;
+    return (struct maybe_int){measured->ranks[latest].late_s > LATE_S, latest};
 }
 
-static json_t *if_known(uint64_t value)
+static void add_nccl_variables(struct rank_result *rank, const struct rank_measurements *own)
 {
-    return value ? json_integer((json_int_t)value) : json_null();
+    char text[sizeof own->nccl_variables];
+    COPY_TEXT(text, own->nccl_variables);
+    for (char *rest = text; rest && strchr(rest, '\n');) {
+        char *value = strsep(&rest, "\n");
+        const char *name = strsep(&value, "=");
+        if (value)
+            dictionary_set(&rank->nccl_variables, name, value);
+    }
 }
 
-/* Copying and adding overlap the wire, which gets the time that is left. */
-static void add_to_rank(const struct result *result, unsigned rank, double median_s, json_t *json)
+static void add_lanes(struct rank_result *rank, const struct rank_measurements *own)
 {
-    const struct rank_record *record = &result->ranks[rank];
-    const double steps = (double)result->steps;
-    const bool ours = !engine_is_nccl(result->engine);
-    double busy = busy_share(result, rank);
-    double wire_s =
-        fmax(record->in_calls_s - record->waiting_s - record->copy_s - record->add_s, 0);
-    double sent_bytes = json_number_value(json_object_get(json, "sent_bytes"));
-    json_object_update_new(
-        json, json_pack("{so sf so? sf s{sf sf so? so?} sf so}", "link_rate_bps",
-                        if_known(record->link_rate_bps), "sent_bps",
-                        median_s > 0 ? 8 * sent_bytes / median_s : 0, "link_busy",
-                        busy < 0 ? NULL : json_real(busy), "late_s", record->late_s, "time",
-                        "waiting_s", record->waiting_s / steps, "wire_s", wire_s / steps, "copy_s",
-                        ours ? json_real(record->copy_s / steps) : NULL, "add_s",
-                        ours ? json_real(record->add_s / steps) : NULL, "clock_offset_s",
-                        (double)(int64_t)(record->utc_ns - result->ranks[0].utc_ns) / 1e9,
-                        "timeline", timeline_to_json(&record->timeline)));
+    for (unsigned i = 0; i < min_u64(own->lane_count, LENGTH(own->lanes)); i++) {
+        const struct lane_measurements *lane = &own->lanes[i];
+        if (!lane->chosen && lane->sent_bytes == 0)
+            continue;
+        struct lane_result *added = LIST_ADD(rank->lanes);
+        COPY_TEXT(added->name, lane->name);
+        added->sent_bytes = lane->sent_bytes;
+        added->speed_bps = lane->speed_bps;
+        rank->sent_bytes += lane->sent_bytes;
+    }
 }
 
-void analysis_add(const struct result *result, double median_s, json_t *json)
+static void add_rank(struct result *result, const struct measurements *measured, unsigned index)
 {
-    struct link_rates slowest = rates_of(result, 0);
-    const double bits = 16.0 * (result->world - 1) / result->world * (double)result->bytes;
-    double wire_s = 0; /* that the busiest rank needs for what it sends */
-    bool unreachable = false;
-    double busiest = -1;
-    for (unsigned rank = 0; rank < result->world; rank++) {
-        struct link_rates link = rates_of(result, rank);
+    const struct rank_measurements *own = &measured->ranks[index];
+    const bool is_ours = !engine_is_nccl(result->engine);
+    const double steps = (double)result->step_s.count;
+    /* Copying and adding overlap with sending, so the wire is given whatever time is left. */
+    const double wire_s = fmax(own->in_calls_s - own->waiting_s - own->copy_s - own->add_s, 0);
+    struct rank_result *rank = LIST_ADD(result->ranks);
+    *rank = (struct rank_result){
+        .rank = index,
+        .device = own->device,
+        .path = own->path,
+        .sent_chunks = {is_ours, (int64_t)own->sent_chunks},
+        .peak_rss_bytes = own->peak_rss_bytes,
+        .share = {is_ours, own->share},
+        .link_rate_bps = own->link_rate_bps,
+        .link_busy = link_busy_of(measured, index),
+        .late_s = own->late_s,
+        .time = {own->waiting_s / steps,
+                 wire_s / steps,
+                 {is_ours, own->copy_s / steps},
+                 {is_ours, own->add_s / steps}},
+        .clock_offset_s = (double)(int64_t)(own->utc_ns - measured->ranks[0].utc_ns) / 1e9};
+    COPY_TEXT(rank->host, own->host);
+    COPY_TEXT(rank->gpu, own->gpu);
+    snprintf(rank->hash, sizeof rank->hash, "%016" PRIx64, own->hash);
+    add_lanes(rank, own);
+    rank->sent_bps = result->median_s > 0 ? 8 * (double)rank->sent_bytes / result->median_s : 0;
+    add_nccl_variables(rank, own);
+    timeline_extend(&rank->timeline, &own->timeline);
+    for (size_t i = 0; i < LENGTH(own->before) && measured->is_example; i++) {
+        *LIST_ADD(rank->before) = own->before[i];
+        *LIST_ADD(rank->after) = own->after[i];
+    }
+    result->device = index == 0 || result->device == own->device ? own->device : DEVICE_MIXED;
+}
+
+static void add_statistics(struct result *result, unsigned world)
+{
+    const size_t steps = result->step_s.count;
+    double *sorted = allocate_zeroed(steps * sizeof *sorted);
+    memcpy(sorted, result->step_s.items, steps * sizeof *sorted);
+    sort_ascending(sorted, steps);
+    result->median_s = (sorted[(steps - 1) / 2] + sorted[steps / 2]) / 2;
+    result->min_s = sorted[0];
+    result->max_s = sorted[steps - 1];
+    free(sorted);
+    result->algbw_GBps = result->median_s > 0 ? (double)result->bytes / 1e9 / result->median_s : 0;
+    result->busbw_GBps = result->algbw_GBps * ring_share(world);
+}
+
+static void compare_with_links(struct result *result, const struct measurements *measured)
+{
+    const double ring_bits = 8 * ring_share(measured->world) * (double)result->bytes;
+    struct link_rates slowest = rates_of(result, measured, 0);
+    double sending_s = 0; /* the longest that any rank needs to send its bytes at its link's rate */
+    double busiest = 0;
+    LIST_FOR_EACH(rank, result->ranks) {
+        const struct link_rates link = rates_of(result, measured, rank->rank);
         if (link.total_bps && (!slowest.total_bps || link.total_bps < slowest.total_bps))
             slowest = link;
-        json_t *own = json_array_get(json_object_get(json, "ranks"), rank);
-        double sent_bits = engine_is_nccl(result->engine)
-                               ? bits
-                               : 8 * json_number_value(json_object_get(own, "sent_bytes"));
-        wire_s = fmax(wire_s, link.usable_bps ? sent_bits / (double)link.usable_bps : 0);
-        unreachable |= link.lane_speed_bps && link.cap_bps > link.lane_speed_bps;
-        busiest = fmax(busiest, busy_share(result, rank));
-        add_to_rank(result, rank, median_s, own);
+        const double bits =
+            engine_is_nccl(result->engine) ? ring_bits : 8 * (double)rank->sent_bytes;
+        if (link.usable_bps)
+            sending_s = fmax(sending_s, bits / (double)link.usable_bps);
+        result->unreachable |= link.lane_speed_bps && link.cap_bps > link.lane_speed_bps;
+        busiest = fmax(busiest, rank->link_busy.value);
     }
-    bool has_ideal = slowest.total_bps && bits > 0 && median_s > 0;
-    double ideal_s = has_ideal ? bits / (double)slowest.total_bps : 0;
-    int slow = result->world > 1 ? find_slow_link(result) : -1;
-    int late = find_late_rank(result);
-    /* With no cap, the network may be slower than its lanes, and then shows as a queue. */
-    bool fills_links =
-        (wire_s > 0 && wire_s >= EFFICIENT * median_s) || (!slowest.cap_bps && busiest >= 0.75);
-    json_object_update_new(
-        json,
-        json_pack("{si so so so? so? sb sb so? so?}", "lane_count", (int)slowest.lanes,
-                  "lane_speed_bps", if_known(slowest.lane_speed_bps), "total_rate_bps",
-                  if_known(slowest.total_bps), "ideal_s", has_ideal ? json_real(ideal_s) : NULL,
-                  "efficiency", has_ideal ? json_real(ideal_s / median_s) : NULL, "unreachable",
-                  unreachable, "host_limited", !fills_links && slow < 0 && late < 0, "slow_link",
-                  slow < 0 ? NULL
-                           : json_pack("[ii]", slow, (int)right_of((unsigned)slow, result->world)),
-                  "late_rank", late < 0 ? NULL : json_integer(late)));
+    result->lane_count = slowest.lanes;
+    result->lane_speed_bps = slowest.lane_speed_bps;
+    result->total_rate_bps = slowest.total_bps;
+    if (slowest.total_bps && result->median_s > 0) {
+        result->ideal_s = ring_bits / (double)slowest.total_bps;
+        result->efficiency = result->ideal_s / result->median_s;
+    }
+    const bool fills_links =
+        (sending_s > 0 && sending_s >= FULL_LINK_EFFICIENCY * result->median_s) ||
+        (!slowest.cap_bps && busiest >= FULL_LINK_BUSY);
+    result->host_limited = !fills_links && !result->slow_link.known && !result->late_rank.known;
+}
+
+void analyse_measurements(struct result *result, const struct measurements *measured)
+{
+    add_statistics(result, measured->world);
+    for (unsigned rank = 0; rank < measured->world; rank++)
+        add_rank(result, measured, rank);
+    if (follows_ring(result))
+        result->slow_link = find_slow_link(result, measured->world);
+    result->late_rank = find_late_rank(measured);
+    compare_with_links(result, measured);
 }

@@ -1,7 +1,12 @@
-/* What a result's figures mean: the ideal time, and who or what was slow. */
+/* Works out what a benchmark's measurements mean: the statistics of its steps, where each rank's
+ * time went, the ideal time, and which link or rank was slow. */
 #pragma once
 
-#include "app/records/result.h"
+#include "app/records/measurements.h"
 
-/* Adds its keys to `json`, which has the result's own. */
-void analysis_add(const struct result *result, double median_s, json_t *json);
+/* A link counts as full at this fraction of its rate, which leaves room for TCP's headers and for
+ * filling the pipeline. */
+#define FULL_LINK_EFFICIENCY 0.85
+
+/* Completes a result whose settings and step times benchmark_run() has filled in. */
+void analyse_measurements(struct result *result, const struct measurements *measured);

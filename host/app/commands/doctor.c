@@ -5,7 +5,6 @@
 #include "app/io/units.h"
 #include "app/launch/launch.h"
 #include "app/records/report.h"
-#include "app/records/saved.h"
 #include "app/render/target.h"
 
 #include <inttypes.h>
@@ -108,13 +107,13 @@ static void collect_facts(struct doctor *doctor, const struct launcher *launcher
 static thorring_status run_probes(struct doctor *doctor, struct error *error)
 {
     struct launcher *launcher;
-    json_t *outcome = NULL;
+    struct outcome outcome = {0};
     TRY(launcher_open(&launcher, &doctor->options, &doctor->hosts, error));
     const thorring_status status =
         launcher_run(launcher, &(struct round){.examines = true}, &outcome, error);
     collect_facts(doctor, launcher);
     launcher_close(launcher);
-    json_decref(outcome);
+    record_free(OUTCOME_FIELDS, &outcome);
     return status;
 }
 
@@ -152,15 +151,15 @@ static double try_engine(struct doctor *doctor, thorring_engine engine)
     doctor->options.argv[0] = run;
     struct launcher *launcher;
     struct error error;
-    json_t *result = NULL;
+    struct outcome outcome = {0};
     thorring_status status = launcher_open(
         &launcher, &doctor->options, is_local(doctor) ? &doctor->ranks : &doctor->hosts, &error);
     if (status == THORRING_OK) {
         status =
-            launcher_run(launcher, &(struct round){engine, .arguments = {size}}, &result, &error);
+            launcher_run(launcher, &(struct round){engine, .arguments = {size}}, &outcome, &error);
         launcher_close(launcher);
     }
-    if (status == THORRING_OK && number_of(result, "wrong") > 0)
+    if (status == THORRING_OK && outcome.result->wrong > 0)
         status = FAIL(&error, THORRING_MISMATCH, "the sums are wrong");
     if (status != THORRING_OK && engine == THORRING_ENGINE_NCCL)
         add_warning(&doctor->report, "nccl", NULL, "export NCCL_DEBUG=INFO   # then try again",
@@ -169,8 +168,8 @@ static double try_engine(struct doctor *doctor, thorring_engine engine)
         add_warning(&doctor->report, "ring", NULL, "sudo dmesg | tail   # on the host named",
                     "a trial job on the ring failed: %s", error.message);
     const double step_s =
-        status ? 0 : number_of(result, "median_s") * REFERENCE_BYTES / number_of(result, "bytes");
-    json_decref(result);
+        status ? 0 : outcome.result->median_s * REFERENCE_BYTES / (double)outcome.result->bytes;
+    record_free(OUTCOME_FIELDS, &outcome);
     return step_s;
 }
 

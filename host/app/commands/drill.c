@@ -1,70 +1,96 @@
 /* thorring drill: each fault on each victim with each engine, in fresh processes. */
-#include "app/records/drill.h"
+#include "app/analysis/drill.h"
 #include "app/commands/commands.h"
-#include "app/config/shaping.h"
-#include "app/io/console.h"
+#include "app/commands/new_report.h"
 #include "app/launch/launch.h"
-#include "app/records/failure.h"
-#include "app/records/report.h"
+#include "app/launch/shaping_choice.h"
 #include "app/render/target.h"
+#include "app/render/terminal.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+/* Unless --nccl-wait says otherwise, NCCL is left alone with a frozen rank for this many timeouts:
+ * enough to show that it does not notice, and short enough for a drill. */
+enum { UNWATCHED_TIMEOUTS = 3 };
+
+/* What one row of the drill does. */
+struct trial {
+    thorring_engine engine;
+    struct fault fault;
+    uint64_t timeout_ms;
+    bool unwatched; /* the timeout is long, to show what NCCL does by itself */
+};
 
 struct drill {
     struct options options;
     struct hosts hosts;
     struct report_target target;
-    json_t *report;
-    bool failed;
+    struct report report;
 };
 
 /* The survivors make a new communicator without leaving their processes, and sum on it. */
 static void rebuild(struct launcher *launcher, struct drill_row *row)
 {
     bool left_out[THORRING_MAX_RANKS] = {false};
-    left_out[row->fault.rank] = !fault_spares_process(row->fault.kind);
+    left_out[row->victim] = !fault_spares_process(row->fault);
     struct round round = {
         row->engine,
         .arguments = {"--fault=none", "--steps=1", "--warmup=0", "--arrival-timeout=10m"},
         .left_out = left_out};
-    json_t *report = NULL;
+    struct outcome outcome = {0};
     struct error error;
-    thorring_status status = launcher_run(launcher, &round, &report, &error);
-    bool right = status == THORRING_OK && json_integer_value(json_object_get(report, "wrong")) == 0;
-    row->rebuilt = right ? REBUILT_RIGHT : REBUILT_WRONG;
+    thorring_status status = launcher_run(launcher, &round, &outcome, &error);
+    row->rebuilt = (struct maybe_flag){true, status == THORRING_OK && outcome.result->wrong == 0};
     if (status != THORRING_OK)
         console_say("thorring: after the fault: %s", error.message);
-    json_decref(report);
+    record_free(OUTCOME_FIELDS, &outcome);
+}
+
+/* Grades a trial, and moves its failure into a new row of the report. */
+static thorring_status add_row(struct drill *drill, struct launcher *launcher,
+                               const struct trial *trial, struct outcome *outcome,
+                               struct error *error)
+{
+    struct report *report = &drill->report;
+    struct drill_row row = {trial->engine, trial->fault.kind, trial->fault.rank,
+                            .watchdog = !trial->unwatched, .failure = outcome->failure};
+    outcome->failure = NULL;
+    if (drill_compare_verdicts(&row, report->world))
+        rebuild(launcher, &row);
+    drill_grade(&row, report->world, trial->timeout_ms);
+    *LIST_ADD(report->drills) = row;
+    report->ok &= row.ok;
+    report_note_device(report, row.failure);
+    print_drill_row(report, report->drills.count - 1, drill->target.table);
+    return report_target_update(&drill->target, report, error);
 }
 
 /* Fails only if the job could not come to its fault. */
-static thorring_status run_row(struct drill *drill, struct drill_row *row, struct error *error)
+static thorring_status run_trial(struct drill *drill, const struct trial *trial,
+                                 struct error *error)
 {
     char fault[80] = "--fault=";
     char timeout[48];
     char arrival[48];
-    fault_format(&row->fault, fault + strlen(fault));
-    snprintf(timeout, sizeof timeout, "--timeout=%" PRIu64 "ms", row->timeout_ms);
-    snprintf(arrival, sizeof arrival, "--arrival-timeout=%" PRIu64 "ms", row->timeout_ms);
-    struct round round = {row->engine, .stays = true,
+    fault_format(&trial->fault, fault + strlen(fault));
+    snprintf(timeout, sizeof timeout, "--timeout=%" PRIu64 "ms", trial->timeout_ms);
+    snprintf(arrival, sizeof arrival, "--arrival-timeout=%" PRIu64 "ms", trial->timeout_ms);
+    struct round round = {trial->engine, .stays = true,
                           .arguments = {"--fault=none", fault, timeout,
-                                        row->fault.kind == FAULT_SKIP ? arrival : NULL}};
+                                        trial->fault.kind == FAULT_SKIP ? arrival : NULL}};
     /* The launcher has to bear a silence as long as the row's timeout. */
     struct options options = drill->options;
-    options.config.timeout_ms = max_u64(options.config.timeout_ms, row->timeout_ms);
+    options.config.timeout_ms = max_u64(options.config.timeout_ms, trial->timeout_ms);
     struct launcher *launcher;
     TRY(launcher_open(&launcher, &options, &drill->hosts, error));
-    thorring_status status = launcher_run(launcher, &round, &row->failure, error);
-    bool met = json_array_size(json_object_get(row->failure, "ranks")) > 0;
-    if (status == THORRING_OK || (met && exit_status_of(status) == EXIT_FAILED)) {
-        if (drill_row_can_rebuild(row))
-            rebuild(launcher, row);
-        drill->failed |= !drill_add_row(drill->report, row, drill->target.table);
-        status = report_checkpoint(drill->report, &drill->target, error);
-    }
+    struct outcome outcome = {0};
+    thorring_status status = launcher_run(launcher, &round, &outcome, error);
+    if (status == THORRING_OK ||
+        (failure_followed_connecting(outcome.failure) && exit_status_of(status) == EXIT_FAILED))
+        status = add_row(drill, launcher, trial, &outcome, error);
     launcher_close(launcher);
-    json_decref(row->failure);
+    record_free(OUTCOME_FIELDS, &outcome);
     return status;
 }
 
@@ -73,9 +99,9 @@ static thorring_status run_fault(struct drill *drill, thorring_engine engine, st
 {
     const thorring_config *config = &drill->options.config;
     bool has_own_limit = fault.kind == FAULT_SKIP && config->arrival_timeout_ms;
-    struct drill_row row = {engine, fault, drill->hosts.count,
-                            has_own_limit ? config->arrival_timeout_ms : config->timeout_ms};
-    return run_row(drill, &row, error);
+    const struct trial trial = {engine, fault,
+                                has_own_limit ? config->arrival_timeout_ms : config->timeout_ms};
+    return run_trial(drill, &trial, error);
 }
 
 /* The row that shows what NCCL does by itself. Asked for, it runs on either NCCL engine. */
@@ -87,13 +113,12 @@ static thorring_status run_unwatched(struct drill *drill, thorring_engine engine
     if (asked_ms ? !engine_is_nccl(engine)
                  : engine != THORRING_ENGINE_NCCL || options->faults.count > 0)
         return THORRING_OK;
-    struct drill_row row = {
+    const struct trial trial = {
         engine,
         {options->drill.victims[0], FAULT_STOP, 1, HALFWAY},
-        drill->hosts.count,
         asked_ms ? asked_ms : UNWATCHED_TIMEOUTS * min_u64(options->config.timeout_ms, UINT32_MAX),
         .unwatched = true};
-    return run_row(drill, &row, error);
+    return run_trial(drill, &trial, error);
 }
 
 static thorring_status run_engine(struct drill *drill, thorring_engine engine, struct error *error)
@@ -122,7 +147,7 @@ static thorring_status run_engines(struct drill *drill, struct error *error)
         if (status != THORRING_OK && (status != THORRING_UNAVAILABLE || !engine_is_nccl(engine)))
             return status;
         if (status != THORRING_OK) {
-            report_add_skipped(drill->report, engine, error->message);
+            report_add_skipped(&drill->report, engine, error->message);
             missed = *error;
         }
     }
@@ -153,9 +178,8 @@ static thorring_status prepare(struct drill *drill, struct error *error)
     if (options->shaping == SHAPING_PACING && !options->engines_named)
         options->engine_count = 1;
     TRY(report_target_open(&drill->target, options, error));
-    drill->report = report_new(options, world);
-    return json_object_set_new(drill->report, "drills", json_array()) ? FAIL_MEMORY(error)
-                                                                      : THORRING_OK;
+    drill->report = new_report(options, world);
+    return THORRING_OK;
 }
 
 static int conduct(struct drill *drill)
@@ -164,15 +188,14 @@ static int conduct(struct drill *drill)
     if (prepare(drill, &error) != THORRING_OK)
         return report_error(&error);
     thorring_status status = run_engines(drill, &error);
+    struct report *report = &drill->report;
     if (status != THORRING_OK)
-        report_set_error(drill->report, &error, NULL);
-    bool has_rows = json_array_size(json_object_get(drill->report, "drills")) > 0;
-    if (has_rows)
-        drill_print_summary(drill->report, drill->target.table);
-    int exit_status = report_deliver(drill->report, &drill->target, has_rows);
+        report_set_error(report, &error, NULL);
+    print_conclusion(report, drill->target.table);
+    int exit_status = report_target_finish(&drill->target, report, report->drills.count > 0);
     if (status != THORRING_OK)
         exit_status = report_error(&error);
-    return drill->failed ? EXIT_WRONG : exit_status;
+    return report_passed_drills(report) < report->drills.count ? EXIT_WRONG : exit_status;
 }
 
 int command_drill(int argc, char **argv)
@@ -181,6 +204,6 @@ int command_drill(int argc, char **argv)
     options_parse(argc, argv, &drill.options);
     int exit_status = conduct(&drill);
     report_target_close(&drill.target);
-    json_decref(drill.report);
+    record_free(REPORT_FIELDS, &drill.report);
     return exit_status;
 }

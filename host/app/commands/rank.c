@@ -1,13 +1,12 @@
 /* One rank of a launched job: `rank --rank R`. Over ssh it starts as `rank --supervise R`. */
 #include "app/commands/commands.h"
+#include "app/commands/rank_job.h"
 #include "app/jobs/probe/probe.h"
-#include "app/jobs/train/trainer.h"
 #include "app/launch/bundle.h"
 #include "app/launch/cabling.h"
 #include "app/launch/events.h"
 #include "app/launch/protocol.h"
 #include "app/launch/supervise.h"
-#include "app/records/result.h"
 #include "base/machine.h"
 
 #include <inttypes.h>
@@ -17,32 +16,33 @@
 
 static void say(const char *line)
 {
-    emit(EVENT_SAY, json_text(line, strlen(line)));
+    event_send(&(struct event){.say = line});
 }
 
 static void show_progress(const char *text)
 {
-    emit(EVENT_PROGRESS, json_string(text));
+    event_send(&(struct event){.progress = text});
 }
 
 static void report_injection(double at_s)
 {
-    emit(EVENT_INJECTED, json_real(at_s));
+    event_send(&(struct event){.injected_s = {true, at_s}});
 }
 
-static void tell_verdict(json_t *failure)
+static void tell_verdict(struct failure *failure)
 {
-    emit(EVENT_VERDICT, failure);
+    event_send(&(struct event){.verdict = failure});
 }
 
 static void tell_start(void)
 {
-    emit(EVENT_STARTED, json_true());
+    event_send(&(struct event){.started = true});
 }
 
 static void tell_facts(json_t *facts)
 {
-    emit(EVENT_FACTS, facts);
+    event_send(&(struct event){.facts = facts});
+    json_decref(facts);
 }
 
 /* The address at which ssh reached this host goes first, so that control traffic keeps to the
@@ -55,8 +55,11 @@ static void on_listening(const char *rendezvous, void *context)
     char after = '\0';
     if (connection && strncmp(rendezvous, "127.", strlen("127.")) != 0)
         (void)sscanf(connection, "%*s %*s %15[0-9.]%c", address, &after);
-    emit(EVENT_LISTENING,
-         json_sprintf("%s%s%s", after == ' ' ? address : "", after == ' ' ? "," : "", rendezvous));
+    char addresses[4096] = "";
+    if (after == ' ')
+        text_append(addresses, sizeof addresses, "%s,", address);
+    text_append(addresses, sizeof addresses, "%s", rendezvous);
+    event_send(&(struct event){.listening = addresses});
 }
 
 static bool read_job(char *job)
@@ -129,20 +132,22 @@ static int run_job(char *job, int process, bool *stays)
     plan.log = (struct job_log){speaks && is_first_word ? say : NULL, speaks ? show_progress : NULL,
                                 report_injection, tell_verdict, tell_start};
 
-    json_t *report = examines ? json_object() : NULL;
+    struct job_end end = {THORRING_OK};
     struct error error = {THORRING_OK, ""};
     if (examines)
         probe_run(&plan, tell_facts);
-    thorring_status status =
-        examines ? THORRING_OK : (trains ? train_rank : benchmark_run)(&plan, &report, &error);
-    emit(EVENT_OUTCOME, json_pack("{si so sO*}", "status", (int)status, "message",
-                                  json_text(error.message, status ? sizeof error.message : 0),
-                                  "report", speaks || status ? report : NULL));
-    json_decref(report);
+    else
+        end.status = run_rank_job(&plan, &end.outcome, &error);
+    if (end.status != THORRING_OK)
+        COPY_TEXT(end.message, error.message);
+    else if (!speaks)
+        record_free(OUTCOME_FIELDS, &end.outcome);
+    event_send(&(struct event){.end = &end});
+    record_free(OUTCOME_FIELDS, &end.outcome);
     /* CUDA's exit handlers would wait for the thread that is stuck. */
     if (plan.stuck)
-        _exit(exit_status_of(status));
-    return exit_status_of(status);
+        _exit(exit_status_of(end.status));
+    return exit_status_of(end.status);
 }
 
 static int be_rank(int rank)
@@ -151,9 +156,11 @@ static int be_rank(int rank)
     if (!events_open())
         return EXIT_UNAVAILABLE;
     struct machine_id machine = machine_identify();
-    emit(EVENT_HELLO,
-         json_pack("{ss so so}", "version", thorring_version(), "interfaces", cabling_describe(),
-                   "machine", json_sprintf("%s/%" PRIu64, machine.boot, machine.network)));
+    struct hello hello = {.interfaces = cabling_describe()};
+    COPY_TEXT(hello.version, thorring_version());
+    snprintf(hello.machine, sizeof hello.machine, "%s/%" PRIu64, machine.boot, machine.network);
+    event_send(&(struct event){.hello = &hello});
+    json_decref(hello.interfaces);
     int exit_status = EXIT_FAILED;
     for (bool stays = true; stays && read_job(job);)
         exit_status = run_job(job, rank, &stays);

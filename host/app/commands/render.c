@@ -1,38 +1,35 @@
-/* thorring render: a saved report in other forms. */
-#include "app/render/render.h"
+/* thorring render: shows a saved report as a table, a page, CSV or a plot. */
 #include "app/commands/commands.h"
-#include "app/records/drill.h"
-#include "app/records/report.h"
-#include "app/records/saved.h"
-#include "app/records/training.h"
+#include "app/io/files.h"
+#include "app/render/csv.h"
 #include "app/render/doctor.h"
+#include "app/render/page/page.h"
 #include "app/render/page/plots.h"
+#include "app/render/terminal.h"
+#include "app/render/text.h"
 
 #include <argp.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_KEY = 256, FORMS = 3 };
+/* Each form but the table has an option. */
+enum form { FORM_HTML, FORM_CSV, FORM_SVG, FORM_TABLE, FORMS };
+enum { FIRST_KEY = 256 };
 
-static const struct argp_option OPTIONS[FORMS + 1] = {
-    {"html", FIRST_KEY, "FILE", .doc = "one self-contained page"},
-    {"csv", FIRST_KEY + 1, "FILE", .doc = "one row a result"},
-    {"svg", FIRST_KEY + 2, "FILE", .doc = "the plot of step time against link rate"}};
-
-static thorring_status (*const WRITERS[FORMS])(const json_t *, FILE *, struct error *) = {
-    report_html, report_csv, plot_step_time};
+static const struct argp_option OPTIONS[FORMS] = {
+    {"html", FIRST_KEY + FORM_HTML, "FILE", .doc = "write the report as one self-contained page"},
+    {"csv", FIRST_KEY + FORM_CSV, "FILE", .doc = "write the report's rows as CSV"},
+    {"svg", FIRST_KEY + FORM_SVG, "FILE", .doc = "write the plot of step time against link rate"}};
 
 struct output {
-    const char *path;
+    const char *path; /* NULL if this form was not asked for */
     char *text;
-    size_t bytes;
     struct draft draft;
 };
 
 struct request {
     const char *input;
     struct output outputs[FORMS];
-    bool any_output;
 };
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
@@ -46,81 +43,107 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         request->input = value;
         return 0;
     }
-    if (key < FIRST_KEY || key >= FIRST_KEY + FORMS)
+    if (key < FIRST_KEY || key >= FIRST_KEY + FORM_TABLE)
         return ARGP_ERR_UNKNOWN;
     if (!*value)
         argp_error(state, "--%s: the value is empty", OPTIONS[key - FIRST_KEY].name);
-    for (int form = 0; form < FORMS; form++) {
+    for (int form = 0; form < FORM_TABLE; form++) {
         const char *path = request->outputs[form].path;
         if (form != key - FIRST_KEY && path && strcmp(path, value) == 0)
             argp_error(state, "'%s' is named for two outputs", value);
     }
     request->outputs[key - FIRST_KEY].path = value;
-    request->any_output = true;
+    request->outputs[FORM_TABLE].path = NULL;
     return 0;
 }
 
-static thorring_status prepare(const json_t *report, struct request *request, size_t form,
-                               struct error *error)
+static thorring_status lacks_form(const struct saved_report *saved, enum form form,
+                                  struct error *error)
 {
-    struct output *output = &request->outputs[form];
-    FILE *stream = open_memstream(&output->text, &output->bytes);
-    if (!stream)
-        return FAIL_MEMORY(error);
-    thorring_status status = WRITERS[form](report, stream, error);
-    if (fclose(stream) != 0)
-        return FAIL_MEMORY(error);
-    TRY(status);
-    if (strcmp(output->path, "-") == 0)
-        return THORRING_OK;
-    TRY(saved_protect(request->input, output->path, error));
-    TRY(draft_open(&output->draft, output->path, 0, error));
-    TRY(draft_write(&output->draft, output->text, output->bytes, error));
-    return draft_sync(&output->draft, error);
+    return FAIL(error, THORRING_INVALID_ARGUMENT, "%s is a report of %s, which has no --%s form",
+                saved->path, saved->header.command, OPTIONS[form].name);
 }
 
-static thorring_status print_doctor(const json_t *saved, struct error *error)
+/* For run, sweep, drill and train. */
+static thorring_status render_jobs(const struct saved_report *saved, enum form form, FILE *stream,
+                                   struct error *error)
 {
+    struct report report = {0};
+    thorring_status status = THORRING_OK;
+    TRY(saved_report_read(saved, REPORT_FIELDS, &report, error));
+    switch (form) {
+    case FORM_HTML: write_page(&report, stream); break;
+    case FORM_CSV: write_csv(&report, stream); break;
+    case FORM_SVG: status = plot_step_time(&report, stream, error); break;
+    default: print_report(&report, stream); break;
+    }
+    record_free(REPORT_FIELDS, &report);
+    return status;
+}
+
+static thorring_status render_plan(const struct saved_report *saved, enum form form, FILE *stream,
+                                   struct error *error)
+{
+    struct plan plan = {0};
+    if (form != FORM_TABLE)
+        return lacks_form(saved, form, error);
+    TRY(saved_report_read(saved, PLAN_FIELDS, &plan, error));
+    print_plan(&plan, stream);
+    record_free(PLAN_FIELDS, &plan);
+    return THORRING_OK;
+}
+
+static thorring_status render_doctor(const struct saved_report *saved, enum form form, FILE *stream,
+                                     struct error *error)
+{
+    if (form != FORM_TABLE)
+        return FAIL(error, THORRING_INVALID_ARGUMENT, "a report of doctor has only its table");
     struct doctor_report report = {0};
-    TRY(doctor_report_read(&report, saved, error));
-    print_doctor_report(&report, stdout);
+    TRY(doctor_report_read(&report, saved->json, error));
+    print_doctor_report(&report, stream);
     record_free(DOCTOR_REPORT_FIELDS, &report);
     return THORRING_OK;
 }
 
-static void print_tables(const json_t *report)
+static thorring_status render_form(const struct saved_report *saved, enum form form, FILE *stream,
+                                   struct error *error)
 {
-    (json_object_get(report, "restarts") ? summary_print : report_print_table)(report, stdout);
-    if (json_array_size(json_object_get(report, "drills")) > 0)
-        drill_print_summary(report, stdout);
-    if (*text_of(report, "error")) {
-        console_put(stdout, text_of(report, "error"));
-        putchar('\n');
-    }
+    if (strcmp(saved->header.command, "plan") == 0)
+        return render_plan(saved, form, stream, error);
+    if (strcmp(saved->header.command, "doctor") == 0)
+        return render_doctor(saved, form, stream, error);
+    return render_jobs(saved, form, stream, error);
 }
 
-/* No file is replaced until all are ready. */
-static thorring_status render(const json_t *report, struct request *request, struct error *error)
+/* Renders one form, and writes it to a draft unless it goes to standard output. */
+static thorring_status prepare(const struct saved_report *saved, enum form form,
+                               struct output *output, struct error *error)
 {
-    if (request->any_output && json_object_get(report, "warnings"))
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "a report of doctor has only its table");
-    for (size_t form = 0; form < FORMS; form++)
-        if (request->outputs[form].path)
-            TRY(prepare(report, request, form, error));
-    for (size_t form = 0; form < FORMS; form++) {
-        struct output *output = &request->outputs[form];
+    struct text_buffer buffer;
+    const thorring_status status = render_form(saved, form, text_buffer_open(&buffer), error);
+    output->text = text_buffer_close(&buffer);
+    if (status != THORRING_OK || strcmp(output->path, "-") == 0)
+        return status;
+    TRY(refuse_overwriting_input(saved->path, output->path, error));
+    TRY(draft_open(&output->draft, output->path, 0, error));
+    TRY(draft_write(&output->draft, output->text, strlen(output->text), error));
+    return draft_sync(&output->draft, error);
+}
+
+/* No file is replaced until every output is ready. */
+static thorring_status render(const struct saved_report *saved, struct output *outputs,
+                              struct error *error)
+{
+    for (unsigned form = 0; form < FORMS; form++)
+        if (outputs[form].path)
+            TRY(prepare(saved, form, &outputs[form], error));
+    for (struct output *output = outputs; output < outputs + FORMS; output++) {
         if (output->draft.open)
             TRY(draft_commit(&output->draft, error));
         else if (output->path)
-            fwrite(output->text, 1, output->bytes, stdout);
+            fputs(output->text, stdout);
     }
-    if (json_object_get(report, "warnings"))
-        TRY(print_doctor(report, error));
-    else if (!request->any_output)
-        print_tables(report);
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return FAIL_ERRNO(error, "cannot write to standard output");
-    return THORRING_OK;
+    return flush_standard_output(error);
 }
 
 int command_render(int argc, char **argv)
@@ -129,20 +152,20 @@ int command_render(int argc, char **argv)
     const struct argp argp = {OPTIONS, parse_option, "REPORT.json",
                               "Renders a report that --json saved. With no option it prints the "
                               "table. A FILE of - is standard output."};
-    struct request request = {0};
+    struct request request = {.outputs[FORM_TABLE].path = "-"};
     argv[0] = name;
     argp_err_exit_status = EXIT_USAGE;
     argp_parse(&argp, argc, argv, 0, NULL, &request);
 
     struct error error;
-    json_t *report = NULL;
-    thorring_status status = saved_load(request.input, &report, &error);
+    struct saved_report saved;
+    thorring_status status = saved_report_open(&saved, request.input, &error);
     if (status == THORRING_OK)
-        status = render(report, &request, &error);
+        status = render(&saved, request.outputs, &error);
     for (size_t form = 0; form < FORMS; form++) {
         draft_close(&request.outputs[form].draft);
         free(request.outputs[form].text);
     }
-    json_decref(report);
+    saved_report_close(&saved);
     return status == THORRING_OK ? EXIT_OK : report_error(&error);
 }

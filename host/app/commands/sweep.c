@@ -1,53 +1,53 @@
-/* thorring sweep: sizes by link rates by engines. The report's files are replaced after every row.
- */
+/* thorring sweep: benchmarks each engine at each size and link rate. The report's files are
+ * replaced after every row, so that an interrupted sweep keeps its results. */
+#include "app/analysis/step_time.h"
 #include "app/commands/commands.h"
-#include "app/commands/series.h"
-#include "app/config/shaping.h"
-#include "app/io/units.h"
-#include "app/records/report.h"
+#include "app/commands/job_runner.h"
+#include "app/launch/shaping_choice.h"
+#include "app/render/terminal.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 struct sweep {
-    struct series series;
-    unsigned point; /* rates are the outer loop */
+    struct job_runner runner; /* first, so that take_row() can find the sweep */
+    unsigned point;           /* rates are the outer loop */
     uint64_t start_ns;
     double rows;
-    double stepping_s; /* of the rows so far, in their steps */
-    double best_bps;   /* the fastest that a link has run */
+    double stepping_s; /* the time that the rows so far spent in steps */
+    double best_bps;   /* the highest rate in a row that its cap did not limit */
 };
 
-static thorring_status take_row(struct series *series, const json_t *result, struct error *error)
+static thorring_status take_row(struct job_runner *runner, struct error *error)
 {
-    struct sweep *sweep = (struct sweep *)series;
-    if (sweep->rows++ == 0 && !series->options.silent)
-        report_print_sweep_heading(result, series->world, series->target.table);
-    if (!series->options.silent)
-        report_print_sweep_row(result, series->target.table);
+    struct sweep *sweep = (struct sweep *)runner;
+    const struct result *result = &LIST_LAST(runner->report.results);
+    sweep->rows++;
+    if (!runner->options.silent)
+        print_sweep_row(&runner->report, runner->report.results.count - 1, runner->target.table);
     sweep->stepping_s +=
-        number_of(result, "median_s") * (double)(series->options.steps + series->options.warmup);
-    if (number_of(result, "efficiency") < 0.85)
-        sweep->best_bps = fmax(sweep->best_bps, 8e9 * number_of(result, "busbw_GBps"));
-    return report_checkpoint(series->report, &series->target, error);
+        result->median_s * (double)(runner->options.steps + runner->options.warmup);
+    if (result->efficiency < FULL_LINK_EFFICIENCY)
+        sweep->best_bps = fmax(sweep->best_bps, 8e9 * result->busbw_GBps);
+    return report_target_update(&runner->target, &runner->report, error);
 }
 
 /* Each row to come costs what those before spent outside their steps, and its steps at its cap or
  * at the best rate that the hosts have shown. */
 static double seconds_left(const struct sweep *sweep)
 {
-    const struct series *series = &sweep->series;
-    const struct options *options = &series->options;
-    const json_t *first = json_array_get(json_object_get(series->report, "results"), 0);
+    const struct job_runner *runner = &sweep->runner;
+    const struct options *options = &runner->options;
+    const struct result *first = runner->report.results.items;
     double overhead_s = (to_seconds(now_ns() - sweep->start_ns) - sweep->stepping_s) / sweep->rows;
     double seconds = 0;
     for (unsigned point = sweep->point;
          point < options->sweep.rate_count * options->sweep.size_count; point++) {
         uint64_t rate_bps = options->sweep.rates_bps[point / options->sweep.size_count];
-        double cap_bps = (double)rate_bps * number_of(first, "lane_count");
+        double cap_bps = (double)rate_bps * first->lane_count;
         double bps = fmin(cap_bps > 0 ? cap_bps : INFINITY,
                           sweep->best_bps > 0 ? sweep->best_bps : INFINITY);
-        double bits = 16.0 * (series->world - 1) / series->world *
+        double bits = 8 * ring_share(runner->world) *
                       (double)options->sweep.sizes[point % options->sweep.size_count];
         seconds += fmax(overhead_s, 0) + bits / bps * (double)(options->steps + options->warmup);
     }
@@ -56,11 +56,11 @@ static double seconds_left(const struct sweep *sweep)
 
 static thorring_status run_point(struct sweep *sweep, struct error *error)
 {
-    struct series *series = &sweep->series;
-    struct options *options = &series->options;
+    struct job_runner *runner = &sweep->runner;
+    struct options *options = &runner->options;
     options->link_rate_bps = options->sweep.rates_bps[sweep->point / options->sweep.size_count];
     options->bytes = options->sweep.sizes[sweep->point % options->sweep.size_count];
-    TRY(shaping_choose(options, series->world, error));
+    TRY(shaping_choose(options, runner->world, error));
 
     char left[48] = "";
     if (sweep->rows > 0)
@@ -77,21 +77,21 @@ static thorring_status run_point(struct sweep *sweep, struct error *error)
              options->link_rate_bps ? "--link-rate=%" PRIu64 "bit" : "--link-rate=off",
              options->link_rate_bps);
     snprintf(size, sizeof size, "--size=%" PRIu64, options->bytes);
-    series->arguments[0] = rate;
-    series->arguments[1] = options->input ? NULL : size;
-    return series_run_engines(series, error);
+    runner->arguments[0] = rate;
+    runner->arguments[1] = options->input ? NULL : size;
+    return runner_run_engines(runner, error);
 }
 
 static thorring_status run(struct sweep *sweep, struct error *error)
 {
-    struct series *series = &sweep->series;
-    struct options *options = &series->options;
-    TRY(series_open(series, error));
+    struct job_runner *runner = &sweep->runner;
+    struct options *options = &runner->options;
+    TRY(runner_open(runner, error));
     for (unsigned i = 0; i < options->sweep.rate_count; i++) {
         options->link_rate_bps = options->sweep.rates_bps[i];
-        TRY(shaping_choose(options, series->world, error));
+        TRY(shaping_choose(options, runner->world, error));
     }
-    series->on_result = take_row;
+    runner->on_result = take_row;
     sweep->start_ns = now_ns();
     for (; sweep->point < options->sweep.rate_count * options->sweep.size_count; sweep->point++)
         TRY(run_point(sweep, error));
@@ -102,6 +102,6 @@ int command_sweep(int argc, char **argv)
 {
     static struct sweep sweep;
     struct error error;
-    options_parse(argc, argv, &sweep.series.options);
-    return series_close(&sweep.series, run(&sweep, &error), &error, report_print_skipped);
+    options_parse(argc, argv, &sweep.runner.options);
+    return runner_close(&sweep.runner, run(&sweep, &error), &error);
 }

@@ -1,10 +1,12 @@
-#include "app/analysis/plan.h"
+#include "app/config/plan_options.h"
+
 #include "app/io/exit_status.h"
 #include "app/io/units.h"
 
 #include <argp.h>
 #include <string.h>
 
+/* These limits are far beyond any real cluster, and keep the plan's arithmetic in range. */
 #define MOST_HOSTS 1000000
 #define MOST_BYTES UINT64_C(1000000000000000)
 #define MOST_BPS UINT64_C(1000000000000000)
@@ -23,20 +25,21 @@ enum key {
 };
 
 static const struct argp_option OPTIONS[] = {
-    {"size", KEY_SIZE, "SIZE", .doc = "of the gradient on each host (14GB)"},
-    {"ranks", KEY_HOSTS, "N,...", .doc = "how many hosts (5)"},
-    {"lanes", KEY_LANES, "N", .doc = "how many lanes a link has (1)"},
+    {"size", KEY_SIZE, "SIZE", .doc = "size of the gradient on each host (14GB)"},
+    {"ranks", KEY_HOSTS, "N,...", .doc = "numbers of hosts to plan for (5)"},
+    {"lanes", KEY_LANES, "N", .doc = "number of lanes in each link (1)"},
     {"link-rate", KEY_RATE, "[RANK=]RATE",
-     .doc = "of each lane (25gbit); with RANK, of the slow link's"},
-    {"slow-link", KEY_SLOW, "RATE", .doc = "of each lane of one slow link (a quarter of the rate)"},
-    {"checkpoint-time", KEY_CHECKPOINT, "TIME", .doc = "how long a checkpoint takes, such as 50s"},
+     .doc = "rate of each lane (25gbit); with RANK, the same as --slow-link"},
+    {"slow-link", KEY_SLOW, "RATE",
+     .doc = "rate of each lane of one slow link (a quarter of --link-rate)"},
+    {"checkpoint-time", KEY_CHECKPOINT, "TIME", .doc = "time to save a checkpoint, such as 50s"},
     {"mtbf", KEY_MTBF, "TIME", .doc = "one host's mean time between failures, such as 30d"},
-    {"restart-time", KEY_RESTART, "TIME", .doc = "to detect a failure and start again (none)"},
-    {"from", KEY_FROM, "FILE", .doc = "fit a sweep's JSON report, and predict from it"},
-    {"json", KEY_JSON, "FILE", .doc = "write the plan there; - is standard output"},
+    {"restart-time", KEY_RESTART, "TIME", .doc = "time to detect a failure and restart (none)"},
+    {"from", KEY_FROM, "FILE", .doc = "predict step times from a sweep's JSON report"},
+    {"json", KEY_JSON, "FILE", .doc = "write the plan as JSON; - is standard output"},
     {0}};
 
-/* These return what a bad value should have been, or NULL. */
+/* The readers below return NULL for a good value, and otherwise describe what they expected. */
 typedef const char *item_reader(struct plan_options *options, const char *item);
 
 static const char *read_hosts(struct plan_options *options, const char *item)
@@ -103,7 +106,7 @@ static const char *read_option(struct plan_options *options, int key, const char
     return *value ? NULL : "a path";
 }
 
-static void conclude(struct plan_options *options, const struct argp_state *state)
+static void check_together(struct plan_options *options, const struct argp_state *state)
 {
     if ((options->checkpoint_ms == 0) != (options->mtbf_ms == 0))
         argp_error(state, "--checkpoint-time and --mtbf need each other");
@@ -120,7 +123,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 {
     struct plan_options *options = state->input;
     if (key == ARGP_KEY_END)
-        conclude(options, state);
+        check_together(options, state);
     if (key == ARGP_KEY_ARG && options->from)
         argp_error(state, "unexpected argument '%s'", value);
     key = key == ARGP_KEY_ARG ? KEY_FROM : key;
@@ -140,8 +143,8 @@ void plan_parse_options(int argc, char **argv, struct plan_options *options)
     static char name[] = "thorring plan";
     const struct argp argp = {
         OPTIONS, parse_option, "[SWEEP.json]",
-        "Works out a step's traffic and time and how often to checkpoint, "
-        "with no cluster. Given a sweep's report, it also predicts from that."};
+        "Works out a step's traffic and time, and how often to checkpoint, without a cluster. "
+        "Given a sweep's report, also predicts step times from its measurements."};
     *options = (struct plan_options){
         .bytes = 14000000000, .hosts = {5}, .host_counts = 1, .lanes = 1, .rate_bps = 25000000000};
     argv[0] = name;

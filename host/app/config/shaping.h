@@ -12,8 +12,5 @@ static inline uint64_t shaping_burst_bytes(uint64_t bps)
 
 /* Returns a rank's cap on each lane in bits per second, or 0 for no cap. */
 uint64_t shaping_rate_of(const struct options *options, unsigned rank);
-/* Sets `options->shaping`, or fails with the reason that the caps cannot be enforced. Defined in
- * launch/shaping_choice.c. */
-thorring_status shaping_choose(struct options *options, unsigned world, struct error *error);
 /* Returns the value of the report's "shaping" key, or NULL if there is no cap. */
 const char *shaping_name(enum shaping shaping);

@@ -7,9 +7,9 @@
 #include "app/jobs/check.h"
 #include "app/jobs/fault_injection.h"
 #include "app/launch/shaper.h"
-#include "app/records/result.h"
 #include "app/tensors/safetensors.h"
 #include "base/thread.h"
+#include "base/sort.h"
 #include "base/trace.h"
 #include "program/workload.h"
 
@@ -31,8 +31,10 @@ struct benchmark {
     struct script shaper;
     bool saves_here;
     struct saving saving;
-    struct rank_record record;
-    struct result result;
+    struct rank_measurements record;
+    struct measurements *measured;
+    struct result *result;
+    const char *reason; /* of the auto engine; the library owns the text */
 };
 
 static thorring_status compare_options(struct benchmark *benchmark, struct error *error)
@@ -169,11 +171,11 @@ static thorring_status note_example(struct benchmark *benchmark, int32_t *values
 static void note_traffic(struct benchmark *benchmark, bool after)
 {
     thorring_comm *comm = benchmark->job.comm;
-    struct rank_record *record = &benchmark->record;
+    struct rank_measurements *record = &benchmark->record;
     record->sent_chunks = thorring_comm_sent_chunks(comm) - (after ? record->sent_chunks : 0);
     record->lane_count = (uint32_t)thorring_comm_info(comm)->lane_count;
     for (int i = 0; i < (int)record->lane_count; i++) {
-        struct lane_record *lane = &record->lanes[i];
+        struct lane_measurements *lane = &record->lanes[i];
         COPY_TEXT(lane->name, thorring_comm_lane(comm, i)->name);
         lane->speed_bps = speed_of(benchmark, thorring_comm_lane(comm, i));
         lane->chosen = (uint64_t)thorring_comm_lane(comm, i)->chosen;
@@ -181,7 +183,7 @@ static void note_traffic(struct benchmark *benchmark, bool after)
     }
 }
 
-static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_record *record,
+static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_measurements *record,
                                      struct error *error)
 {
     const struct gradient *gradient = &benchmark->gradient;
@@ -198,8 +200,9 @@ static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_re
         const thorring_timing *timing = thorring_comm_timing(comm);
         benchmark->checker.engines[group - gradient->groups] = timing->engine;
         if (record && group_bytes(group) >= benchmark->clock.largest_bytes) {
-            benchmark->result.method =
-                (struct method_record){timing->engine, timing->compressed, timing->reason};
+            benchmark->result->chosen = timing->engine;
+            benchmark->result->compressed = timing->compressed;
+            benchmark->reason = timing->reason;
             record->share = timing->share;
         }
         if (record)
@@ -225,7 +228,7 @@ static thorring_status time_step(struct benchmark *benchmark, uint64_t step, boo
                                  double *slowest_s, struct error *error)
 {
     struct job *job = &benchmark->job;
-    struct rank_record *record = step ? &benchmark->record : NULL;
+    struct rank_measurements *record = step ? &benchmark->record : NULL;
     progress_phase("reducing", benchmark->gradient.bytes / job->world * 2 * (job->world - 1));
     progress_follow(job->comm);
     TRY(called(thorring_barrier(job->comm), error));
@@ -262,16 +265,16 @@ static thorring_status take_step(struct benchmark *benchmark, uint64_t step, dou
                 step);
     TRY(note_example(benchmark, benchmark->record.after, error));
     TRY(check_result(&benchmark->checker, &benchmark->job, &benchmark->gradient, &wrong, error));
-    benchmark->result.wrong = max_u64(benchmark->result.wrong, wrong);
+    benchmark->result->wrong = max_u64(benchmark->result->wrong, wrong);
     return THORRING_OK;
 }
 
 /* The user's NCCL_SOCKET_IFNAME may lead NCCL off the lanes that were shaped. */
 static thorring_status check_lanes_shaped(const struct benchmark *benchmark, struct error *error)
 {
-    const struct rank_record *record = &benchmark->record;
-    for (const struct lane_record *lane = record->lanes; lane < record->lanes + record->lane_count;
-         lane++)
+    const struct rank_measurements *record = &benchmark->record;
+    for (const struct lane_measurements *lane = record->lanes;
+         lane < record->lanes + record->lane_count; lane++)
         if (benchmark->options->shaping && !lane->chosen &&
             lane->sent_bytes > benchmark->gradient.bytes / 10 + 64 * KIB)
             return FAIL(error, THORRING_UNAVAILABLE,
@@ -294,7 +297,7 @@ static thorring_status take_steps(struct benchmark *benchmark, struct error *err
     for (uint64_t step = 0; step < options->steps; step++) {
         progress_heading("%s, step %" PRIu64 " of %" PRIu64, benchmark->engine, step + 1,
                          options->steps);
-        TRY(take_step(benchmark, step + 1, &benchmark->result.step_s[step], error));
+        TRY(take_step(benchmark, step + 1, LIST_ADD(benchmark->result->step_s), error));
     }
     atomic_store(&benchmark->injection.step, 0);
     return job_agree(&benchmark->job, check_lanes_shaped(benchmark, error), error);
@@ -303,7 +306,7 @@ static thorring_status take_steps(struct benchmark *benchmark, struct error *err
 /* No rank replaces its earlier output until every rank has the new one on disk. */
 static thorring_status save(struct benchmark *benchmark, struct error *error)
 {
-    if (benchmark->result.wrong > 0)
+    if (benchmark->result->wrong > 0)
         return THORRING_OK;
     bool here = benchmark->saves_here;
     progress_heading("%s", benchmark->engine);
@@ -316,12 +319,12 @@ static thorring_status save(struct benchmark *benchmark, struct error *error)
                      error);
 }
 
-static thorring_status summarise(struct benchmark *benchmark, json_t **json, struct error *error)
+static thorring_status summarise(struct benchmark *benchmark, struct error *error)
 {
     const thorring_info *info = thorring_comm_info(benchmark->job.comm);
     const struct gradient *gradient = &benchmark->gradient;
-    struct rank_record *record = &benchmark->record;
-    struct result *result = &benchmark->result;
+    struct rank_measurements *record = &benchmark->record;
+    struct result *result = benchmark->result;
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     COPY_TEXT(record->host, info->host);
@@ -333,36 +336,35 @@ static thorring_status summarise(struct benchmark *benchmark, json_t **json, str
     sort_ascending(benchmark->clock.late_s, benchmark->clock.steps);
     record->late_s = benchmark->clock.late_s[(benchmark->clock.steps - 1) / 2];
     record->peak_rss_bytes = (uint64_t)usage.ru_maxrss * KIB;
-    TRY(job_gather(&benchmark->job, record, result->ranks, sizeof *record, error));
+    benchmark->measured->is_example = benchmark->options->example;
+    benchmark->measured->world = benchmark->job.world;
     result->engine = benchmark->plan->config.engine;
     result->compress = benchmark->plan->config.compress;
-    result->nccl_version = info->nccl_version;
-    result->nccl_topology = info->nccl_topology;
-    result->dtype =
-        gradient->group_count > 1 ? "mixed" : thorring_dtype_name(gradient->groups[0].dtype);
+    result->reason = benchmark->reason ? text_copy(benchmark->reason) : NULL;
+    COPY_TEXT(result->nccl_version, format_nccl_version(info->nccl_version).text);
+    result->nccl_topology = info->nccl_topology ? text_copy(info->nccl_topology) : NULL;
+    COPY_TEXT(result->dtype,
+              gradient->group_count > 1 ? "mixed" : thorring_dtype_name(gradient->groups[0].dtype));
     result->op = benchmark->options->op;
     result->bytes = gradient->bytes;
-    result->example = benchmark->options->example;
-    result->link_rate_bps = benchmark->options->shaping ? benchmark->options->link_rate_bps : 0;
-    result->shaping = shaping_name(benchmark->options->shaping);
-    result->world = benchmark->job.world;
-    result->steps = benchmark->options->steps;
-    *json = result_to_json(result);
-    return *json ? THORRING_OK : FAIL_MEMORY(error);
+    if (benchmark->options->shaping) {
+        result->link_rate_bps = benchmark->options->link_rate_bps;
+        COPY_TEXT(result->shaping, shaping_name(benchmark->options->shaping));
+    }
+    return job_gather(&benchmark->job, record, benchmark->measured->ranks, sizeof *record, error);
 }
 
-static thorring_status conduct(struct benchmark *benchmark, thorring_comm *comm, json_t **result,
+static thorring_status conduct(struct benchmark *benchmark, thorring_comm *comm,
                                struct error *error)
 {
-    benchmark->result.step_s = calloc(benchmark->options->steps, sizeof *benchmark->result.step_s);
     benchmark->clock.late_s = calloc(benchmark->options->steps, sizeof *benchmark->clock.late_s);
-    if (!benchmark->result.step_s || !benchmark->clock.late_s)
+    if (!benchmark->clock.late_s)
         return FAIL_MEMORY(error);
     TRY(job_form(&benchmark->job, comm, error));
     TRY(prepare(benchmark, error));
     TRY(take_steps(benchmark, error));
     TRY(save(benchmark, error));
-    return summarise(benchmark, result, error);
+    return summarise(benchmark, error);
 }
 
 void benchmark_take_place(struct benchmark_plan *plan)
@@ -377,7 +379,7 @@ void benchmark_take_place(struct benchmark_plan *plan)
         workload_choose_gpu(options->local_rank < 0 ? plan->place : options->local_rank);
 }
 
-static thorring_status join_and_conduct(struct benchmark *benchmark, json_t **result,
+static thorring_status join_and_conduct(struct benchmark *benchmark, struct outcome *outcome,
                                         struct error *error)
 {
     thorring_config *config = &benchmark->plan->config;
@@ -389,10 +391,10 @@ static thorring_status join_and_conduct(struct benchmark *benchmark, json_t **re
     benchmark_take_place(benchmark->plan);
     thorring_status status = called(thorring_comm_create(config, &comm), error);
     if (status == THORRING_OK)
-        status = conduct(benchmark, comm, result, error);
+        status = conduct(benchmark, comm, error);
     progress_phase("finishing", 0);
     if (status != THORRING_OK)
-        *result = fault_injection_conclude(&benchmark->injection, comm, error);
+        outcome->failure = fault_injection_conclude(&benchmark->injection, comm, error);
     benchmark->plan->stuck = thorring_comm_destroy(comm) != THORRING_OK;
     if (benchmark->plan->stuck && status != THORRING_BUFFERS_IN_USE)
         job_say(&benchmark->job, "%s: %s", benchmark->engine, thorring_last_error());
@@ -405,12 +407,15 @@ static thorring_status join_and_conduct(struct benchmark *benchmark, json_t **re
     return status;
 }
 
-thorring_status benchmark_run(struct benchmark_plan *plan, json_t **result, struct error *error)
+thorring_status benchmark_run(struct benchmark_plan *plan, struct outcome *outcome,
+                              struct measurements *measured, struct error *error)
 {
     struct benchmark *benchmark = calloc(1, sizeof *benchmark);
     if (!benchmark)
         return FAIL_MEMORY(error);
     benchmark->plan = plan;
+    benchmark->measured = measured;
+    benchmark->result = allocate_zeroed(sizeof *benchmark->result);
     benchmark->options = plan->options;
     benchmark->engine = thorring_engine_name(plan->config.engine);
     benchmark->job.log = plan->log;
@@ -421,12 +426,15 @@ thorring_status benchmark_run(struct benchmark_plan *plan, json_t **result, stru
     progress_heading("%s", benchmark->engine);
     thorring_status status = progress_start(plan->log.show_progress, error);
     if (status == THORRING_OK) {
-        status = join_and_conduct(benchmark, result, error);
+        status = join_and_conduct(benchmark, outcome, error);
         progress_stop();
     }
     saving_close(&benchmark->saving);
     gradient_close(&benchmark->gradient);
-    free(benchmark->result.step_s);
+    if (status == THORRING_OK)
+        outcome->result = benchmark->result;
+    else
+        record_delete(RESULT_FIELDS, benchmark->result);
     free(benchmark->clock.late_s);
     free(benchmark);
     return status;

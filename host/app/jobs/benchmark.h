@@ -3,8 +3,8 @@
 
 #include "app/config/options.h"
 #include "app/jobs/job.h"
-
-#include <jansson.h>
+#include "app/records/event.h"
+#include "app/records/measurements.h"
 
 struct benchmark_plan {
     const struct options *options;
@@ -18,6 +18,7 @@ struct benchmark_plan {
 
 /* Takes this rank's GPU, and completes its configuration. */
 void benchmark_take_place(struct benchmark_plan *plan);
-/* `*result` is an entry of the report's "results", or after an error its "failure". A wrong result
- * is no error here. */
-thorring_status benchmark_run(struct benchmark_plan *plan, json_t **result, struct error *error);
+/* Fills `outcome` with a result that analyse_measurements() must complete from `measured`, or after
+ * an error with the failure. A wrong result is no error here. */
+thorring_status benchmark_run(struct benchmark_plan *plan, struct outcome *outcome,
+                              struct measurements *measured, struct error *error);

@@ -1,5 +1,6 @@
 #include "app/jobs/clock.h"
 
+#include "base/sort.h"
 #include "base/trace.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@ double clock_seconds(struct clock *clock, uint64_t ns)
 }
 
 thorring_status clock_begin_step(struct clock *clock, struct job *job, bool afresh,
-                                 struct rank_record *record, struct error *error)
+                                 struct rank_measurements *record, struct error *error)
 {
     clock->entered_ns = clock->largest_bytes = 0;
     if (!afresh && clock->steps > 0 && clock->age_s < 1)
@@ -29,7 +30,7 @@ thorring_status clock_begin_step(struct clock *clock, struct job *job, bool afre
 }
 
 void clock_draw_timeline(struct clock *clock, const thorring_timing *timing,
-                         struct timeline_record *timeline)
+                         struct fixed_timeline *timeline)
 {
     timeline->count = 0;
     if (timing->entered_ns < atomic_load(&clock->origin_ns))
@@ -42,7 +43,7 @@ void clock_draw_timeline(struct clock *clock, const thorring_timing *timing,
 }
 
 void clock_add_call(struct clock *clock, thorring_comm *comm, uint64_t bytes,
-                    struct rank_record *record)
+                    struct rank_measurements *record)
 {
     const thorring_timing *timing = thorring_comm_timing(comm);
     if (!clock->entered_ns)
@@ -53,13 +54,14 @@ void clock_add_call(struct clock *clock, thorring_comm *comm, uint64_t bytes,
     record->in_calls_s += to_seconds(timing->ended_ns - timing->entered_ns);
     record->copy_s += to_seconds(timing->copy_ns);
     record->add_s += to_seconds(timing->add_ns);
-    record->link_looks += timing->link_looks;
-    record->link_busy_looks += timing->link_busy_looks;
+    record->link_samples += timing->link_looks;
+    record->link_busy_samples += timing->link_busy_looks;
 }
 
 /* Sharing the times also keeps a rank that is done from taking a shared core for its check. */
 thorring_status clock_end_step(struct clock *clock, struct job *job, uint64_t elapsed_ns,
-                               struct rank_record *record, double *slowest_s, struct error *error)
+                               struct rank_measurements *record, double *slowest_s,
+                               struct error *error)
 {
     struct {
         double elapsed_s, entered_s;

@@ -2,7 +2,6 @@
 
 #include "app/io/console.h"
 #include "app/io/exit_status.h"
-#include "app/records/failure.h"
 #include "base/thread.h"
 #include "program/workload.h"
 
@@ -11,27 +10,30 @@
 #include <string.h>
 #include <unistd.h>
 
-static json_t *account(struct fault_injection *injection, const thorring_verdict *verdict,
-                       const thorring_timing *timing, bool abort_hung)
+static struct failure *describe_failure(struct fault_injection *injection,
+                                        const thorring_verdict *verdict,
+                                        const thorring_timing *timing, bool abort_hung)
 {
     uint64_t step = atomic_load(&injection->step);
     bool has_clock = step > 0 && atomic_load(&injection->clock->origin_ns);
-    json_t *failure = failure_to_json(verdict, injection->config->engine, step);
-    failure_add_account(failure, injection->config->rank,
-                        has_clock ? json_real(clock_seconds(injection->clock, verdict->known_ns))
-                                  : NULL,
-                        verdict, abort_hung);
+    struct failure *failure = failure_from_verdict(verdict, injection->config->engine, step);
+    struct account *account =
+        failure_add_account(failure, verdict, (unsigned)injection->config->rank);
+    account->abort_hung = abort_hung;
+    if (has_clock)
+        account->verdict_s =
+            (struct maybe_real){true, clock_seconds(injection->clock, verdict->known_ns)};
     if (has_clock && timing) {
-        struct timeline_record timeline;
-        clock_draw_timeline(injection->clock, timing, &timeline);
-        json_object_set_new(json_array_get(json_object_get(failure, "accounts"), 0), "timeline",
-                            timeline_to_json(&timeline));
+        struct fixed_timeline drawn;
+        clock_draw_timeline(injection->clock, timing, &drawn);
+        timeline_extend(&account->timeline, &drawn);
+        account->has_timeline = true;
     }
     return failure;
 }
 
-json_t *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
-                                 struct error *error)
+struct failure *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
+                                         struct error *error)
 {
     bool hung = error->status == THORRING_BUFFERS_IN_USE;
     thorring_verdict verdict;
@@ -44,10 +46,10 @@ json_t *fault_injection_conclude(struct fault_injection *injection, thorring_com
         if (comm && !hung)
             COPY_TEXT(error->message, verdict.message);
     }
-    json_t *failure = account(injection, &verdict, thorring_comm_timing(comm), hung);
+    struct failure *failure =
+        describe_failure(injection, &verdict, thorring_comm_timing(comm), hung);
     if (comm)
-        json_object_set_new(failure, "device",
-                            json_string(thorring_device_name(thorring_comm_info(comm)->device)));
+        failure->device = thorring_comm_info(comm)->device;
     return failure;
 }
 
@@ -85,8 +87,11 @@ static void *guard(void *argument)
 static void on_verdict(const thorring_verdict *verdict, void *context)
 {
     struct fault_injection *injection = context;
-    if (injection->job->log.tell_verdict)
-        injection->job->log.tell_verdict(account(injection, verdict, NULL, false));
+    if (injection->job->log.tell_verdict) {
+        struct failure *failure = describe_failure(injection, verdict, NULL, false);
+        injection->job->log.tell_verdict(failure);
+        record_delete(FAILURE_FIELDS, failure);
+    }
     pthread_mutex_lock(&injection->lock);
     if (verdict->known_ns > injection->settled_ns) {
         COPY_TEXT(injection->message, verdict->message);

@@ -41,8 +41,8 @@ thorring_status fault_injection_plant(struct fault_injection *injection, const s
                                       struct error *error);
 /* The report's "failure", as this rank knows it. An error that the ranks have not yet shared
  * becomes an abort, unless there is a verdict already. `comm` may be NULL. */
-json_t *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
-                                 struct error *error);
+struct failure *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
+                                         struct error *error);
 /* Between these two the rank makes a new communicator, which has deadlines of its own. */
 void fault_injection_recover(struct fault_injection *injection);
 void fault_injection_resume(struct fault_injection *injection);

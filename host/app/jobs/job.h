@@ -1,9 +1,7 @@
 /* What the ranks of a benchmark tell each other around the steps. Every function is collective. */
 #pragma once
 
-#include "base/error.h"
-
-#include <jansson.h>
+#include "app/records/failure.h"
 
 enum { JOB_TEXT_BYTES = 2048 };
 
@@ -12,8 +10,8 @@ struct job_log {
     void (*say)(const char *line);
     void (*show_progress)(const char *text);
     void (*report_injection)(double at_s);
-    void (*tell_verdict)(json_t *failure); /* takes it */
-    void (*tell_start)(void);              /* the ranks have met */
+    void (*tell_verdict)(struct failure *failure);
+    void (*tell_start)(void); /* the ranks have met */
 };
 
 struct job {

@@ -23,10 +23,12 @@ static void add(struct packet *packet, enum record_tag tag, const char *text)
 
 static bool is_passed_on(const char *variable)
 {
-    return strncmp(variable, "NCCL_", strlen("NCCL_")) == 0 ||
-           strncmp(variable, "THORRING_LOG=", strlen("THORRING_LOG=")) == 0 ||
-           strncmp(variable, "THORRING_NCCL_", strlen("THORRING_NCCL_")) == 0 ||
-           strncmp(variable, "THORRING_NSYS_", strlen("THORRING_NSYS_")) == 0;
+    static const char *const prefixes[] = {"NCCL_", "THORRING_NCCL_", "THORRING_NSYS_",
+                                           "THORRING_LOG="};
+    for (size_t i = 0; i < LENGTH(prefixes); i++)
+        if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
 }
 
 static void add_number(struct packet *packet, enum record_tag tag, unsigned number)

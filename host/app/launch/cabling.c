@@ -27,11 +27,10 @@ json_t *cabling_describe(void)
     return list;
 }
 
-void cabling_read(const json_t *hello, struct host_network *network)
+void cabling_read(const struct hello *hello, struct host_network *network)
 {
-    const json_t *list = json_object_get(hello, "interfaces");
-    const char *machine = json_string_value(json_object_get(hello, "machine"));
-    COPY_TEXT(network->machine, machine ? machine : "");
+    const json_t *list = hello->interfaces;
+    COPY_TEXT(network->machine, hello->machine);
     network->interfaces.struct_bytes = sizeof network->interfaces;
     network->interfaces.count = (int)min_u64(json_array_size(list), THORRING_MAX_INTERFACES);
     for (int i = 0; i < network->interfaces.count; i++) {

@@ -3,9 +3,8 @@
 #pragma once
 
 #include "app/config/hosts.h"
+#include "app/records/event.h"
 #include "thorring_tools.h"
-
-#include <jansson.h>
 
 /* What a rank says about its host in its hello event. */
 struct host_network {
@@ -15,7 +14,7 @@ struct host_network {
 
 /* This host's interfaces for the hello event, each as [address, netmask, speed in Mbit/s]. */
 json_t *cabling_describe(void);
-void cabling_read(const json_t *hello, struct host_network *network);
+void cabling_read(const struct hello *hello, struct host_network *network);
 /* Returns true if it has reordered the hosts. Only the first call on a list does anything. */
 bool cabling_arrange(struct hosts *hosts, const struct host_network *networks,
                      const struct options *options);

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "app/io/files.h"
-
-#include <jansson.h>
+#include "app/records/event.h"
 
 struct capture {
     struct draft draft;
@@ -14,7 +13,7 @@ struct capture {
 /* Makes the folder, if there is none. */
 thorring_status capture_prepare(const char *folder, struct error *error);
 thorring_status capture_take(struct capture *capture, const char *folder, thorring_engine engine,
-                             unsigned rank, const json_t *piece, struct error *error);
+                             unsigned rank, const struct event *event, struct error *error);
 /* After a job that succeeded: whether this rank's report shows what it should. */
-thorring_status capture_check(const struct capture *capture, unsigned rank, const json_t *result,
-                              struct error *error);
+thorring_status capture_check(const struct capture *capture, unsigned rank,
+                              const struct result *result, struct error *error);

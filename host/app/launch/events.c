@@ -14,14 +14,14 @@ bool events_open(void)
            setvbuf(stdout, NULL, _IOLBF, 0) == 0;
 }
 
-void emit(const char *name, json_t *value)
+void event_send(const struct event *event)
 {
-    json_t *event = json_pack("{so}", name, value);
+    json_t *json = record_write(EVENT_FIELDS, event);
     flockfile(events);
     fputs(EVENT_MARKER, events);
-    json_dumpf(event, events, JSON_COMPACT);
+    json_dumpf(json, events, JSON_COMPACT);
     fputc('\n', events);
     fflush(events);
     funlockfile(events);
-    json_decref(event);
+    json_decref(json);
 }

@@ -83,9 +83,9 @@ static void wait_after_failure(struct launcher *launcher, uint64_t patience_ns)
 {
     unsigned working = 0;
     for (unsigned index = 0; index < launcher->started; index++)
-        working +=
-            launcher->ranks[index].process.pid && !launcher->results.accounts[index].reported;
-    if (!launcher->outlives_ranks || launcher->results.result || 2 * working <= launcher->world)
+        working += launcher->ranks[index].process.pid && !launcher->results.ranks[index].reported;
+    if (!launcher->outlives_ranks || launcher->results.has_product ||
+        2 * working <= launcher->world)
         wait_at_most(launcher, patience_ns);
 }
 
@@ -122,11 +122,9 @@ static void send_first_job(struct launcher *launcher)
     send_jobs(launcher, 0, 1, *launcher->machine ? "127.0.0.1:0" : "0.0.0.0:0");
 }
 
-static void greet(struct launcher *launcher, unsigned rank, json_t *hello)
+static void greet(struct launcher *launcher, unsigned rank, const struct hello *hello)
 {
-    const char *version = "unknown";
-    const char *machine = "";
-    json_unpack(hello, "{ss ss}", "version", &version, "machine", &machine);
+    const char *version = *hello->version ? hello->version : "unknown";
     if (strcmp(version, thorring_version()) != 0) {
         struct error error;
         error_format(&error, THORRING_MISMATCH,
@@ -137,8 +135,8 @@ static void greet(struct launcher *launcher, unsigned rank, json_t *hello)
         return;
     }
     launcher->ranks[rank].greeted = true;
-    if (launcher->greeted == 0 || strcmp(launcher->machine, machine) != 0)
-        COPY_TEXT(launcher->machine, launcher->greeted == 0 ? machine : "");
+    if (launcher->greeted == 0 || strcmp(launcher->machine, hello->machine) != 0)
+        COPY_TEXT(launcher->machine, launcher->greeted == 0 ? hello->machine : "");
     cabling_read(hello, &launcher->networks[rank]);
     if (++launcher->greeted < launcher->hosts->count || has_failed(launcher))
         return;
@@ -155,7 +153,7 @@ static uint64_t teardown_ns(const struct launcher *launcher)
 }
 
 /* An excluded rank may know first, so the others also get a timeout in which to notice. */
-static void take_verdict(struct launcher *launcher, unsigned rank, json_t *failure)
+static void take_verdict(struct launcher *launcher, unsigned rank, struct failure **failure)
 {
     const thorring_config *config = &launcher->options->config;
     results_take_verdict(&launcher->results, rank, failure);
@@ -165,48 +163,66 @@ static void take_verdict(struct launcher *launcher, unsigned rank, json_t *failu
     launcher->has_verdict = true;
 }
 
-static void take_event(struct launcher *launcher, unsigned rank, const char *line)
+static void take_rendezvous(struct launcher *launcher, const char *address)
 {
-    json_t *event = json_loads(line, 0, NULL);
-    json_t *value;
-    const char *text;
-    double seconds;
-    launcher->silence_ns = 0;
-    if (json_unpack(event, "{so}", EVENT_HELLO, &value) == 0 && !launcher->ranks[rank].greeted) {
-        greet(launcher, rank, value);
-    } else if (json_unpack(event, "{so}", EVENT_OUTCOME, &value) == 0 &&
-               !launcher->results.accounts[rank].reported) {
-        bool failed = results_take_outcome(&launcher->results, rank, value) != THORRING_OK;
-        wait_after_failure(launcher,
-                           failed || launcher->outlives_ranks ? GRACE_NS : teardown_ns(launcher));
-    } else if (json_unpack(event, "{so}", EVENT_VERDICT, &value) == 0) {
-        take_verdict(launcher, rank, value);
-    } else if (json_unpack(event, "{so}", EVENT_CAPTURE, &value) == 0 && launcher->options->nsys) {
-        struct error error;
+    launcher->deadline_ns = NEVER;
+    /* Control must keep off a private network's shaped lanes. Its rank 0 may be any process. */
+    char control[32];
+    snprintf(control, sizeof control, "%s%s", network_control_address(launcher->members[0]).text,
+             strchrnul(address, ':'));
+    send_jobs(launcher, 1, launcher->world, launcher->network.pid ? control : address);
+}
+
+static void take_event(struct launcher *launcher, unsigned rank, struct event *event)
+{
+    struct error error;
+    if (event->hello && !launcher->ranks[rank].greeted) {
+        greet(launcher, rank, event->hello);
+    } else if (event->end && !launcher->results.ranks[rank].reported) {
+        results_take_end(&launcher->results, rank, event->end);
+        wait_after_failure(launcher, event->end->status || launcher->outlives_ranks
+                                         ? GRACE_NS
+                                         : teardown_ns(launcher));
+    } else if (event->verdict) {
+        take_verdict(launcher, rank, &event->verdict);
+    } else if ((event->capture_piece || event->capture_end) && launcher->options->nsys) {
         if (capture_take(&launcher->ranks[rank].capture, launcher->options->nsys,
-                         launcher->results.engine, rank, value, &error))
+                         launcher->results.engine, rank, event, &error))
             note_trouble(launcher, &error);
-    } else if (json_unpack(event, "{so}", EVENT_FACTS, &value) == 0) {
-        results_take_facts(&launcher->results, rank, value);
-    } else if (json_unpack(event, "{sF}", EVENT_INJECTED, &seconds) == 0) {
-        results_take_injection(&launcher->results, rank, seconds);
-    } else if (json_unpack(event, "{ss}", EVENT_LISTENING, &text) == 0 && !has_failed(launcher)) {
-        launcher->deadline_ns = NEVER;
-        /* Control must keep off a private network's shaped lanes. Its rank 0 may be any process. */
-        char control[32];
-        snprintf(control, sizeof control, "%s%s",
-                 network_control_address(launcher->members[0]).text, strchrnul(text, ':'));
-        send_jobs(launcher, 1, launcher->world, launcher->network.pid ? control : text);
-    } else if (json_object_get(event, EVENT_STARTED) && launcher->round) {
+    } else if (event->facts) {
+        results_take_facts(&launcher->results, rank, event->facts);
+    } else if (event->injected_s.known) {
+        results_take_injection(&launcher->results, rank, event->injected_s.value);
+    } else if (event->listening && !has_failed(launcher)) {
+        take_rendezvous(launcher, event->listening);
+    } else if (event->started && launcher->round) {
         launcher->outlives_ranks = launcher->round->outlives_ranks;
-        launcher->deadline_ns =
-            launcher->outlives_ranks && !launcher->results.result ? NEVER : launcher->deadline_ns;
-    } else if (json_unpack(event, "{ss}", EVENT_SAY, &text) == 0) {
-        console_say("%s", text);
-    } else if (json_unpack(event, "{ss}", EVENT_PROGRESS, &text) == 0) {
-        console_progress(text);
+        if (launcher->outlives_ranks && !launcher->results.has_product)
+            launcher->deadline_ns = NEVER;
+    } else if (event->say) {
+        console_say("%s", event->say);
+    } else if (event->progress) {
+        console_progress(event->progress);
     }
-    json_decref(event);
+}
+
+/* A line that is not JSON is ignored: a rank that is killed may leave half a line behind. */
+static void read_event(struct launcher *launcher, unsigned rank, const char *line)
+{
+    struct event event = {0};
+    struct error error;
+    json_t *json = json_loads(line, 0, NULL);
+    launcher->silence_ns = 0;
+    if (json && record_read(EVENT_FIELDS, &event, json, &error) != THORRING_OK) {
+        error_format(&error, THORRING_PROTOCOL_ERROR,
+                     "rank %u (%s) sent an event that cannot be read: %s. Run `thorring deploy` to "
+                     "put this build on every host.",
+                     rank, host_of(launcher, rank), error.message);
+        note_trouble(launcher, &error);
+    }
+    json_decref(json);
+    take_event(launcher, rank, &event);
+    record_free(EVENT_FIELDS, &event);
 }
 
 static void listen_to(struct launcher *launcher, unsigned index)
@@ -216,7 +232,7 @@ static void listen_to(struct launcher *launcher, unsigned index)
         for (char *line; (line = process_read_line(&rank->process, stream));) {
             const char *marker = stream == STREAM_EVENTS ? strstr(line, EVENT_MARKER) : NULL;
             if (marker) {
-                take_event(launcher, index, marker + strlen(EVENT_MARKER));
+                read_event(launcher, index, marker + strlen(EVENT_MARKER));
             } else if (*line && !launcher->dismissed) {
                 /* What nsys prints on standard output is its progress. */
                 if (stream != STREAM_EVENTS || !launcher->options->nsys)
@@ -272,8 +288,8 @@ static unsigned serve_once(struct launcher *launcher)
         bool ended = process_collect(&rank->process);
         listen_to(launcher, index);
         if (ended)
-            results_take_end(&launcher->results, index);
-        if (ended && !launcher->results.accounts[index].reported && !is_left_out(launcher, index)) {
+            results_take_exit(&launcher->results, index);
+        if (ended && !launcher->results.ranks[index].reported && !is_left_out(launcher, index)) {
             struct error error;
             explain_end(rank, index, &launcher->hosts->places[index], launcher->network.pid != 0,
                         &error);
@@ -290,7 +306,7 @@ static bool awaits_a_rank(const struct launcher *launcher)
         unsigned index = launcher->members[rank];
         bool runs = index < launcher->started ? launcher->ranks[index].process.pid != 0
                                               : !has_failed(launcher);
-        if (runs && !(launcher->round->stays && launcher->results.accounts[index].reported) &&
+        if (runs && !(launcher->round->stays && launcher->results.ranks[index].reported) &&
             !results_has_lost(&launcher->results, index))
             return true;
     }
@@ -311,7 +327,7 @@ static void name_the_silent(struct launcher *launcher)
     const struct results *results = &launcher->results;
     bool all_greeted = launcher->greeted == launcher->hosts->count;
     const unsigned *index = launcher->members;
-    while (all_greeted ? results->accounts[*index].reported : launcher->ranks[*index].greeted)
+    while (all_greeted ? results->ranks[*index].reported : launcher->ranks[*index].greeted)
         index++;
     error_format(&launcher->results.trouble, THORRING_TIMEOUT, "rank %u (%s) %s", *index,
                  host_of(launcher, *index),
@@ -385,8 +401,16 @@ static void serve_round(struct launcher *launcher, const struct round *round)
         serve_once(launcher);
 }
 
-thorring_status launcher_run(struct launcher *launcher, const struct round *round, json_t **report,
-                             struct error *error)
+static thorring_status check_captures(const struct launcher *launcher, const struct result *result,
+                                      struct error *error)
+{
+    for (unsigned rank = 0; rank < min_u64(result->ranks.count, launcher->world); rank++)
+        TRY(capture_check(&launcher->ranks[rank].capture, rank, result, error));
+    return THORRING_OK;
+}
+
+thorring_status launcher_run(struct launcher *launcher, const struct round *round,
+                             struct outcome *outcome, struct error *error)
 {
     serve_round(launcher, round);
     if (launcher->rearranged) {
@@ -401,26 +425,30 @@ thorring_status launcher_run(struct launcher *launcher, const struct round *roun
         dismiss_all(launcher);
         end_by_interrupt(launcher->interrupted_by);
     }
-    if (launcher->outlives_ranks && launcher->results.result) {
-        launcher->round = NULL;
-        *report = json_incref(launcher->results.result);
+    launcher->round = NULL;
+    struct results *results = &launcher->results;
+    if (launcher->outlives_ranks && results->has_product) {
+        *outcome = outcome_move(&results->product);
         return THORRING_OK;
     }
-    if (!has_failed(launcher) && launcher->results.reported < launcher->world)
+    if (!has_failed(launcher) && results->reported < launcher->world)
         name_the_silent(launcher);
-    launcher->round = NULL;
+    if (!has_failed(launcher) && !results->has_product && !round->examines)
+        error_format(&results->trouble, THORRING_PROTOCOL_ERROR, "rank 0 gave no result");
     /* A fault's victim is meant to die. */
-    if (launcher->results.struck && launcher->results.best >= 0)
-        launcher->results.trouble.status = THORRING_OK;
-    TRY(results_conclude(&launcher->results, report, error));
-    for (unsigned rank = 0; rank < launcher->world && launcher->options->nsys; rank++)
-        TRY(capture_check(&launcher->ranks[rank].capture, rank, *report, error));
-    return THORRING_OK;
+    if (results->injected_s.known && results->best >= 0)
+        results->trouble.status = THORRING_OK;
+    if (has_failed(launcher))
+        return results_explain_failure(results, outcome, error);
+    *outcome = outcome_move(&results->product);
+    return launcher->options->nsys && outcome->result
+               ? check_captures(launcher, outcome->result, error)
+               : THORRING_OK;
 }
 
 json_t *launcher_facts(const struct launcher *launcher, unsigned index)
 {
-    return launcher->results.accounts[index].facts;
+    return launcher->results.ranks[index].facts;
 }
 
 thorring_status launcher_open(struct launcher **opened, const struct options *options,

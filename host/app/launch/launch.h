@@ -2,8 +2,7 @@
 #pragma once
 
 #include "app/config/hosts.h"
-
-#include <jansson.h>
+#include "app/records/event.h"
 
 struct round {
     thorring_engine engine;
@@ -21,10 +20,10 @@ struct launcher;
 /* The first round may put `hosts` in the order of their cables. */
 thorring_status launcher_open(struct launcher **launcher, const struct options *options,
                               struct hosts *hosts, struct error *error);
-/* `*report` is the result, or after an error the failure. An interrupt ends the ranks, then this
- * process. */
-thorring_status launcher_run(struct launcher *launcher, const struct round *round, json_t **report,
-                             struct error *error);
+/* Fills `outcome`, which must be all zeros; after an error it has the failure. An interrupt ends
+ * the ranks, then this process. */
+thorring_status launcher_run(struct launcher *launcher, const struct round *round,
+                             struct outcome *outcome, struct error *error);
 /* What a process has told in the last round's probe, or NULL. */
 json_t *launcher_facts(const struct launcher *launcher, unsigned index);
 /* No rank is left running when this returns. */

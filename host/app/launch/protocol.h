@@ -3,7 +3,7 @@
  * The job goes down standard input, as records: a tag, text, and a NUL. An empty record ends it.
  * That keeps the secret out of command lines, and users' text away from every shell.
  *
- * Events come up standard output, a line each: the marker, then a JSON object with one key. The
+ * Events come up standard output, a line each: the marker, then a struct event as JSON. The
  * marker tells them from whatever a login script prints. */
 #pragma once
 
@@ -30,14 +30,3 @@ enum record_tag {
 /* A job fits an empty pipe, so writing one never waits. */
 enum { MAX_JOB_BYTES = 65536 };
 enum { CAPTURE_PIECE_BYTES = 32768 };
-
-#define EVENT_HELLO "hello"         /* {version, machine, interfaces}; keys are only ever added */
-#define EVENT_LISTENING "listening" /* rank 0's rendezvous */
-#define EVENT_STARTED "started"     /* the ranks of a training job have met */
-#define EVENT_SAY "say"
-#define EVENT_PROGRESS "progress"
-#define EVENT_FACTS "facts"     /* some of what the doctor has found */
-#define EVENT_INJECTED "strike" /* when its fault did, in seconds */
-#define EVENT_VERDICT "verdict" /* its failure, as soon as it is known */
-#define EVENT_CAPTURE "capture" /* a piece of its Nsight report in base64; last, {kernels} */
-#define EVENT_OUTCOME "outcome" /* {status, message, report}; a job's last event */

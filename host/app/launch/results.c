@@ -1,20 +1,18 @@
 #include "app/launch/results.h"
 
-#include "app/io/console.h"
 #include "app/io/exit_status.h"
-#include "app/records/failure.h"
-#include "app/records/report.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 void results_close(struct results *results)
 {
     for (unsigned rank = 0; rank < THORRING_MAX_RANKS; rank++) {
-        json_decref(results->accounts[rank].failure);
-        json_decref(results->accounts[rank].facts);
+        record_free(OUTCOME_FIELDS, &results->ranks[rank].outcome);
+        json_decref(results->ranks[rank].facts);
     }
-    json_decref(results->result);
+    record_free(OUTCOME_FIELDS, &results->product);
 }
 
 void results_begin(struct results *results, thorring_engine engine)
@@ -23,131 +21,132 @@ void results_begin(struct results *results, thorring_engine engine)
     *results = (struct results){.engine = engine, .best = -1};
 }
 
-void results_take_end(struct results *results, unsigned rank)
+void results_take_exit(struct results *results, unsigned rank)
 {
-    const struct account *account = &results->accounts[rank];
-    if (account->struck_ns && !account->reported)
-        results->teardown_s = fmax(results->teardown_s, to_seconds(now_ns() - account->struck_ns));
+    const struct rank_report *report = &results->ranks[rank];
+    if (report->injected_ns && !report->reported)
+        results->teardown_s = fmax(results->teardown_s, to_seconds(now_ns() - report->injected_ns));
 }
 
 void results_take_injection(struct results *results, unsigned rank, double at_s)
 {
-    results->accounts[rank].struck_ns = now_ns();
-    if (!results->struck || at_s < results->struck_s)
-        results->struck_s = at_s;
-    results->struck = true;
+    results->ranks[rank].injected_ns = now_ns();
+    if (!results->injected_s.known || at_s < results->injected_s.value)
+        results->injected_s = (struct maybe_real){true, at_s};
 }
 
 void results_take_facts(struct results *results, unsigned rank, json_t *facts)
 {
-    struct account *account = &results->accounts[rank];
-    if (!account->facts)
-        account->facts = json_object();
-    json_object_update(account->facts, facts);
+    struct rank_report *report = &results->ranks[rank];
+    if (!report->facts)
+        report->facts = json_object();
+    json_object_update(report->facts, facts);
 }
 
 /* An excluded rank knows least. Of the others, those that outlived most shrinks know most, and then
  * one with a cause of its own. */
-static unsigned weight_of(const struct account *account)
+static uint64_t weight_of(const struct rank_report *report)
 {
-    if (failure_is(account->failure, THORRING_FAILURE_EXCLUDED))
+    const struct outcome *outcome = &report->outcome;
+    if (failure_is(outcome->failure, THORRING_FAILURE_EXCLUDED))
         return 0;
-    return 1 + account->reported + (account->error.status == THORRING_BUFFERS_IN_USE) +
-           4 * json_is_true(json_object_get(account->failure, "agreed")) +
-           8 * (exit_status_of(account->error.status) != EXIT_FAILED) +
-           16 * (unsigned)number_of(json_object_get(account->failure, "training"), "shrinks");
+    return 1U + report->reported + (report->error.status == THORRING_BUFFERS_IN_USE) +
+           4U * (outcome->failure && outcome->failure->agreed) +
+           8U * (exit_status_of(report->error.status) != EXIT_FAILED) +
+           16 * (outcome->training ? outcome->training->shrinks : 0);
 }
 
-static void weigh(struct results *results, unsigned rank, json_t *failure)
+static void take_failure(struct results *results, unsigned rank, struct outcome outcome)
 {
-    struct account *account = &results->accounts[rank];
-    json_decref(account->failure);
-    account->failure = json_is_object(failure) ? json_incref(failure) : NULL;
-    if (results->best < 0 || weight_of(account) > weight_of(&results->accounts[results->best]))
+    struct rank_report *report = &results->ranks[rank];
+    record_free(OUTCOME_FIELDS, &report->outcome);
+    report->outcome = outcome;
+    if (results->best < 0 || weight_of(report) > weight_of(&results->ranks[results->best]))
         results->best = (int)rank;
 }
 
-void results_take_verdict(struct results *results, unsigned rank, json_t *failure)
+void results_take_verdict(struct results *results, unsigned rank, struct failure **failure)
 {
-    const char *message = json_string_value(json_object_get(failure, "message"));
-    if (!message || results->accounts[rank].reported)
+    if (results->ranks[rank].reported)
         return;
-    error_format(&results->accounts[rank].error, THORRING_PEER_LOST, "%s", message);
-    weigh(results, rank, failure);
+    error_format(&results->ranks[rank].error, THORRING_PEER_LOST, "%s", (*failure)->message);
+    take_failure(results, rank, (struct outcome){.failure = *failure});
+    *failure = NULL;
 }
 
-thorring_status results_take_outcome(struct results *results, unsigned rank, json_t *outcome)
+void results_take_end(struct results *results, unsigned rank, struct job_end *end)
 {
-    int status = THORRING_PROTOCOL_ERROR;
-    const char *message = "a rank's report makes no sense";
-    json_t *report = NULL;
-    json_unpack(outcome, "{si ss s?o}", "status", &status, "message", &message, "report", &report);
-    results->accounts[rank].reported = true;
+    results->ranks[rank].reported = true;
     results->reported++;
-    if (status == THORRING_OK && json_is_object(report) && !results->result)
-        results->result = json_incref(report);
-    if (status != THORRING_OK) {
-        error_format(&results->accounts[rank].error, (thorring_status)status, "%s", message);
-        weigh(results, rank, report);
+    if (end->status != THORRING_OK) {
+        error_format(&results->ranks[rank].error, end->status, "%s", end->message);
+        take_failure(results, rank, outcome_move(&end->outcome));
+    } else if (!results->has_product && (end->outcome.result || end->outcome.training)) {
+        results->product = outcome_move(&end->outcome);
+        results->has_product = true;
     }
-    return (thorring_status)status;
 }
 
 bool results_has_lost(const struct results *results, unsigned rank)
 {
-    const json_t *failure = results->best < 0 ? NULL : results->accounts[results->best].failure;
+    const struct failure *failure =
+        results->best < 0 ? NULL : results->ranks[results->best].outcome.failure;
     return failure_is(failure, THORRING_FAILURE_UNRESPONSIVE) && failure_blames(failure, rank);
 }
 
-/* Ranks give the time of their verdict from an instant that they share with the victim. */
-static json_t *gather_accounts(const struct results *results)
+/* Moves each rank's own account into `failure`. Ranks give the time of their verdict from an
+ * instant that they share with the victim. */
+static void gather_accounts(struct results *results, struct failure *failure)
 {
-    json_t *all = json_array();
+    struct failure gathered = {0};
     for (unsigned rank = 0; rank < THORRING_MAX_RANKS; rank++) {
-        json_t *account =
-            json_array_get(json_object_get(results->accounts[rank].failure, "accounts"), 0);
-        const json_t *verdict_s = json_object_get(account, "verdict_s");
-        if (verdict_s && results->struck)
-            json_object_set_new(account, "detect_s",
-                                json_real(json_number_value(verdict_s) - results->struck_s));
-        if (account)
-            json_array_append(all, account);
+        struct failure *own = results->ranks[rank].outcome.failure;
+        if (!own || own->accounts.count == 0)
+            continue;
+        struct account *account = LIST_ADD(gathered.accounts);
+        *account = own->accounts.items[--own->accounts.count];
+        if (account->verdict_s.known && results->injected_s.known)
+            account->detect_s =
+                (struct maybe_real){true, account->verdict_s.value - results->injected_s.value};
     }
-    return all;
+    LIST_FOR_EACH(account, gathered.accounts)
+        *LIST_ADD(failure->accounts) = *account;
+    free(gathered.accounts.items);
 }
 
 /* Ranks that never met have no verdict to share, and each may know another part of the cause. */
 static void tell_other_errors(const struct results *results, const struct error *told)
 {
-    for (const struct account *at = results->accounts; at < results->accounts + THORRING_MAX_RANKS;
+    for (const struct rank_report *at = results->ranks; at < results->ranks + THORRING_MAX_RANKS;
          at++) {
         bool is_new = at->error.status && strcmp(at->error.message, told->message) != 0 &&
-                      json_array_size(json_object_get(at->failure, "ranks")) == 0;
-        for (const struct account *earlier = results->accounts; earlier < at && is_new; earlier++)
+                      !failure_followed_connecting(at->outcome.failure);
+        for (const struct rank_report *earlier = results->ranks; earlier < at && is_new; earlier++)
             is_new = strcmp(earlier->error.message, at->error.message) != 0;
         if (is_new)
             console_say("thorring: %s", at->error.message);
     }
 }
 
-thorring_status results_conclude(struct results *results, json_t **report, struct error *error)
+thorring_status results_explain_failure(struct results *results, struct outcome *outcome,
+                                        struct error *error)
 {
-    if (results->result && !results->trouble.status && results->best < 0) {
-        *report = json_incref(results->result);
-        return THORRING_OK;
-    }
-    if (results->best < 0 && !results->trouble.status)
-        error_format(&results->trouble, THORRING_PROTOCOL_ERROR, "rank 0 gave no result");
-    const struct account *best = results->best < 0 ? NULL : &results->accounts[results->best];
+    struct rank_report *best = results->best < 0 ? NULL : &results->ranks[results->best];
     if (best && results->trouble.status)
         console_say("thorring: %s", results->trouble.message);
     *error = best ? best->error : results->trouble;
     tell_other_errors(results, error);
-    json_t *accounts = gather_accounts(results);
-    *report = best && best->failure ? json_incref(best->failure)
-                                    : failure_from_error(error, results->engine);
-    json_object_set_new(*report, "accounts", accounts);
-    if (results->teardown_s > 0 && failure_is(*report, THORRING_FAILURE_DIED))
-        json_object_set_new(*report, "teardown_s", json_real(results->teardown_s));
+    struct failure *failure = best ? best->outcome.failure : NULL;
+    if (!failure) {
+        thorring_verdict verdict;
+        verdict_from_error(&verdict, error);
+        failure = failure_from_verdict(&verdict, results->engine, 0);
+    }
+    gather_accounts(results, failure);
+    if (failure_is(failure, THORRING_FAILURE_DIED))
+        failure->teardown_s = results->teardown_s;
+    if (best)
+        *outcome = outcome_move(&best->outcome);
+    outcome->failure = failure;
     return error->status;
 }

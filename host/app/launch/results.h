@@ -1,16 +1,15 @@
 /* What the launcher has heard of a round, and the one outcome that it makes of that. */
 #pragma once
 
-#include "base/error.h"
+#include "app/records/event.h"
 
-#include <jansson.h>
-
-struct account {
-    bool reported;
+/* What one rank has sent. */
+struct rank_report {
+    bool reported; /* its job has ended */
     struct error error;
-    json_t *failure; /* its verdict, which may come before its report */
+    struct outcome outcome; /* of a failed job; the failure may come before the job's end */
     json_t *facts;
-    uint64_t struck_ns; /* when it said that its fault struck, on our clock, or 0 */
+    uint64_t injected_ns; /* when it said that it injected its fault, on our clock, or 0 */
 };
 
 struct results {
@@ -18,11 +17,11 @@ struct results {
     unsigned reported;
     int best;             /* the rank whose failure is told, or -1 */
     struct error trouble; /* the first that the launcher itself saw */
-    json_t *result;
-    bool struck;
-    double struck_s;   /* when the first fault did */
-    double teardown_s; /* the longest from a strike to the end of its victim, or 0 */
-    struct account accounts[THORRING_MAX_RANKS];
+    bool has_product;
+    struct outcome product;       /* from the first rank that sent a result or a summary */
+    struct maybe_real injected_s; /* when the first fault was injected, on the ranks' clock */
+    double teardown_s;            /* the longest from an injection to its victim's end, or 0 */
+    struct rank_report ranks[THORRING_MAX_RANKS];
 };
 
 void results_begin(struct results *results, thorring_engine engine);
@@ -30,10 +29,11 @@ void results_close(struct results *results);
 
 void results_take_injection(struct results *results, unsigned rank, double at_s);
 /* The rank's process has ended, and so its connections have closed. */
-void results_take_end(struct results *results, unsigned rank);
+void results_take_exit(struct results *results, unsigned rank);
 void results_take_facts(struct results *results, unsigned rank, json_t *facts);
-void results_take_verdict(struct results *results, unsigned rank, json_t *failure);
-thorring_status results_take_outcome(struct results *results, unsigned rank, json_t *outcome);
+/* These two move what they keep out of their last argument. */
+void results_take_verdict(struct results *results, unsigned rank, struct failure **failure);
+void results_take_end(struct results *results, unsigned rank, struct job_end *end);
 
 static inline bool results_has_failed(const struct results *results)
 {
@@ -42,5 +42,6 @@ static inline bool results_has_failed(const struct results *results)
 
 /* Whether the others have found that this rank will not report. */
 bool results_has_lost(const struct results *results, unsigned rank);
-/* `*report` is the result, or after an error the failure. */
-thorring_status results_conclude(struct results *results, json_t **report, struct error *error);
+/* For a round that has failed: returns its error, and puts its failure in `outcome`. */
+thorring_status results_explain_failure(struct results *results, struct outcome *outcome,
+                                        struct error *error);

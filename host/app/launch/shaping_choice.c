@@ -1,6 +1,5 @@
-/* Chooses how a job's --link-rate is enforced. The choice depends on whether this machine can make
- * a private network, which is why it is made here and not in config/. */
-#include "app/config/shaping.h"
+#include "app/launch/shaping_choice.h"
+
 #include "app/launch/network.h"
 
 static bool is_local(const struct options *options)

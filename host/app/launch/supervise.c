@@ -96,12 +96,12 @@ static void send_capture(int folder)
     int kernels = open_in(folder, "kernels");
     ssize_t bytes = -1;
     while (capture >= 0 && (bytes = read(capture, piece, sizeof piece)) > 0)
-        emit(EVENT_CAPTURE, json_string(sodium_bin2base64(text, sizeof text, piece, (size_t)bytes,
-                                                          sodium_base64_VARIANT_ORIGINAL)));
+        event_send(&(struct event){.capture_piece =
+                                       sodium_bin2base64(text, sizeof text, piece, (size_t)bytes,
+                                                         sodium_base64_VARIANT_ORIGINAL)});
+    struct capture_end end = {{kernels >= 0, kernels >= 0 && read(kernels, piece, 1) == 1}};
     if (bytes == 0)
-        emit(EVENT_CAPTURE,
-             json_pack("{so}", "kernels",
-                       kernels < 0 ? json_null() : json_boolean(read(kernels, piece, 1) == 1)));
+        event_send(&(struct event){.capture_end = &end});
     close_fd(&capture);
     close_fd(&kernels);
 }

@@ -1,71 +1,119 @@
 #include "app/records/failure.h"
 
-#include "app/records/result.h"
-
-#include <string.h>
-
-static json_t *unless_negative(json_int_t value)
+static bool has_timeline(const void *account)
 {
-    return value < 0 ? json_null() : json_integer(value);
+    return ((const struct account *)account)->has_timeline;
 }
 
-json_t *failure_to_json(const thorring_verdict *verdict, thorring_engine engine, uint64_t step)
+static const struct field DIAGNOSIS_FIELDS[] = {
+    {FIELD(struct diagnosis, kind), .names = thorring_failure_name, .required = true},
+    {FIELD_LIST(struct diagnosis, culprits)},
+    {FIELD(struct diagnosis, link)},
+    {0}};
+
+static const struct field PROGRESS_FIELDS[] = {{FIELD(struct rank_progress, rank)},
+                                               {FIELD(struct rank_progress, exchanges_done)},
+                                               {FIELD(struct rank_progress, waiting_for)},
+                                               {FIELD(struct rank_progress, saw), .empty = AS_NULL},
+                                               {0}};
+
+static const struct field ACCOUNT_FIELDS[] = {
+    {FIELD(struct account, rank), .required = true},
+    {FIELD_INLINE(struct account, diagnosis), .fields = DIAGNOSIS_FIELDS},
+    {FIELD(struct account, detect_s)},
+    {FIELD(struct account, abort_s)},
+    {FIELD(struct account, abort_hung)},
+    {FIELD(struct account, abort_forced)},
+    {FIELD(struct account, verdict_s), .empty = OMITTED},
+    {FIELD_PRESENCE(struct account, has_timeline, "timeline")},
+    {FIELD_LIST(struct account, timeline), .only_if = has_timeline},
+    {0}};
+
+const struct field FAILURE_FIELDS[] = {
+    {FIELD_INLINE(struct failure, diagnosis), .fields = DIAGNOSIS_FIELDS},
+    {FIELD(struct failure, culprit)},
+    {FIELD(struct failure, step), .empty = AS_NULL},
+    {FIELD(struct failure, engine), .names = thorring_engine_name, .required = true},
+    {FIELD(struct failure, agreed)},
+    {FIELD(struct failure, message)},
+    {FIELD_LIST(struct failure, ranks), .fields = PROGRESS_FIELDS},
+    {FIELD_LIST(struct failure, accounts), .fields = ACCOUNT_FIELDS},
+    {FIELD(struct failure, device), .names = thorring_device_name, .empty = OMITTED},
+    {FIELD(struct failure, teardown_s), .empty = OMITTED},
+    {FIELD(struct failure, recovery_s), .empty = OMITTED},
+    {0}};
+
+static struct maybe_int unless_negative(int value)
 {
-    json_t *culprits = json_array();
+    return (struct maybe_int){value >= 0, value};
+}
+
+static struct diagnosis diagnosis_of(const thorring_verdict *verdict)
+{
+    struct diagnosis diagnosis = {verdict->kind ? verdict->kind : THORRING_FAILURE_UNKNOWN};
     for (int i = 0; i < verdict->culprit_count; i++)
-        json_array_append_new(culprits, json_integer(verdict->culprits[i]));
-    json_t *ranks = json_array();
+        *LIST_ADD(diagnosis.culprits) = verdict->culprits[i];
+    if (verdict->link_from >= 0)
+        diagnosis.link = (struct maybe_link){true, verdict->link_from, verdict->link_to};
+    return diagnosis;
+}
+
+struct failure *failure_from_verdict(const thorring_verdict *verdict, thorring_engine engine,
+                                     uint64_t step)
+{
+    struct failure *failure = allocate_zeroed(sizeof *failure);
+    failure->diagnosis = diagnosis_of(verdict);
+    failure->culprit = unless_negative(verdict->culprit_count ? verdict->culprits[0] : -1);
+    failure->step = step;
+    failure->engine = engine;
+    failure->agreed = verdict->agreed;
+    COPY_TEXT(failure->message, verdict->message);
     for (int rank = 0; rank < verdict->world; rank++) {
         const thorring_rank_state *state = &verdict->ranks[rank];
-        json_array_append_new(
-            ranks, json_pack("{si so so ss?}", "rank", rank, "exchanges_done",
-                             unless_negative(!engine_is_nccl(engine) ? state->exchanges_done : -1),
-                             "waiting_for", unless_negative(state->waiting_for), "saw",
-                             state->saw ? thorring_status_string(state->saw) : NULL));
+        struct rank_progress *progress = LIST_ADD(failure->ranks);
+        progress->rank = rank;
+        progress->exchanges_done =
+            unless_negative(engine_is_nccl(engine) ? -1 : state->exchanges_done);
+        progress->waiting_for = unless_negative(state->waiting_for);
+        if (state->saw)
+            COPY_TEXT(progress->saw, thorring_status_string(state->saw));
     }
-    return json_pack(
-        "{ss so so so? so ss sb so so s[]}", "kind",
-        thorring_failure_name(verdict->kind ? verdict->kind : THORRING_FAILURE_UNKNOWN), "culprit",
-        unless_negative(verdict->culprit_count ? verdict->culprits[0] : -1), "culprits", culprits,
-        "link",
-        verdict->link_from < 0 ? NULL : json_pack("[ii]", verdict->link_from, verdict->link_to),
-        "step", unless_negative(step ? (json_int_t)step : -1), "engine",
-        thorring_engine_name(engine), "agreed", verdict->agreed, "message",
-        json_text(verdict->message, sizeof verdict->message), "ranks", ranks, "accounts");
+    return failure;
 }
 
-json_t *failure_from_error(const struct error *error, thorring_engine engine)
+struct account *failure_add_account(struct failure *failure, const thorring_verdict *verdict,
+                                    unsigned rank)
 {
-    thorring_verdict verdict;
-    verdict_from_error(&verdict, error);
-    return failure_to_json(&verdict, engine, 0);
+    struct account *account = LIST_ADD(failure->accounts);
+    account->rank = rank;
+    account->diagnosis = diagnosis_of(verdict);
+    account->abort_s = to_seconds(verdict->abort_ns);
+    account->abort_forced = verdict->abort_forced;
+    return account;
 }
 
-void failure_add_account(json_t *failure, int rank, json_t *verdict_s,
-                         const thorring_verdict *verdict, bool abort_hung)
+bool failure_followed_connecting(const struct failure *failure)
 {
-    json_t *account = json_pack(
-        "{si sO sO sO sn sf sb sb}", "rank", rank, "kind", json_object_get(failure, "kind"),
-        "culprits", json_object_get(failure, "culprits"), "link", json_object_get(failure, "link"),
-        "detect_s", "abort_s", to_seconds(verdict->abort_ns), "abort_hung", abort_hung,
-        "abort_forced", verdict->abort_forced);
-    if (verdict_s)
-        json_object_set_new(account, "verdict_s", verdict_s);
-    json_array_append_new(json_object_get(failure, "accounts"), account);
+    return failure && failure->ranks.count > 0;
 }
 
-bool failure_is(const json_t *failure, thorring_failure kind)
+bool failure_is(const struct failure *failure, thorring_failure kind)
 {
-    const char *name = json_string_value(json_object_get(failure, "kind"));
-    return name && strcmp(name, thorring_failure_name(kind)) == 0;
+    return failure && failure->diagnosis.kind == kind;
 }
 
-bool failure_blames(const json_t *failure, unsigned rank)
+bool failure_blames(const struct failure *failure, unsigned rank)
 {
-    size_t index;
-    const json_t *culprit;
-    json_array_foreach(json_object_get(failure, "culprits"), index, culprit)
-        if (json_integer_value(culprit) == rank)
+    for (size_t i = 0; failure && i < failure->diagnosis.culprits.count; i++)
+        if (failure->diagnosis.culprits.items[i] == rank)
             return true;
     return false;
+}
+
+const struct account *failure_account_of(const struct failure *failure, unsigned rank)
+{
+    for (size_t i = 0; failure && i < failure->accounts.count; i++)
+        if (failure->accounts.items[i].rank == rank)
+            return &failure->accounts.items[i];
+    return NULL;
 }

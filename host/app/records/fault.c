@@ -22,7 +22,7 @@ thorring_failure fault_verdict(enum fault_kind kind)
     return KINDS[kind].verdict;
 }
 
-static bool parse_small(const char *text, uint32_t *number)
+static bool parse_int32(const char *text, uint32_t *number)
 {
     uint64_t value = 0;
     bool valid = text && parse_count(text, &value) && value <= INT32_MAX;
@@ -39,8 +39,8 @@ bool fault_parse(const char *text, struct fault *fault)
     const char *kind = strsep(&rest, "@");
     const char *step = strsep(&rest, ".");
     uint32_t exchanges;
-    if (strlen(text) >= sizeof copy || !kind || !parse_small(rank, &fault->rank) ||
-        !parse_small(step, &fault->step) || (rest && !parse_small(rest, &exchanges)))
+    if (strlen(text) >= sizeof copy || !kind || !parse_int32(rank, &fault->rank) ||
+        !parse_int32(step, &fault->step) || (rest && !parse_int32(rest, &exchanges)))
         return false;
     fault->exchanges = rest ? (int32_t)exchanges : HALFWAY;
     for (fault->kind = 0; fault->kind < FAULT_KINDS; fault->kind++)
@@ -62,14 +62,14 @@ thorring_status fault_check(const struct fault *fault, unsigned world, uint64_t 
     char text[64];
     fault_format(fault, text);
     if (world < 2)
-        error_format(error, THORRING_INVALID_ARGUMENT, "it takes two ranks or more");
+        error_format(error, THORRING_INVALID_ARGUMENT, "a fault takes two ranks or more");
     else if (fault->rank >= world)
         error_format(error, THORRING_INVALID_ARGUMENT, "the ranks are 0 to %u", world - 1);
     else if (fault->step < 1 || fault->step > steps)
         error_format(error, THORRING_INVALID_ARGUMENT, "the steps are 1 to %" PRIu64, steps);
     else if (fault->exchanges >= 2 * ((int)world - 1))
         error_format(error, THORRING_INVALID_ARGUMENT,
-                     "a step has %u exchanges, so it can come after 0 to %u", 2 * (world - 1),
+                     "a step has %u exchanges, so a fault can come after 0 to %u", 2 * (world - 1),
                      2 * (world - 1) - 1);
     else
         return THORRING_OK;

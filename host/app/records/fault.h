@@ -14,12 +14,12 @@ enum fault_kind {
 };
 enum { MAX_FAULTS = 16, HALFWAY = -1 };
 
-/* Ranks exchange these as they are laid out here. */
+/* Ranks send this struct to each other as raw bytes. */
 struct fault {
     uint32_t rank;
     uint32_t kind;
     uint32_t step;
-    int32_t exchanges;
+    int32_t exchanges; /* how many of the step's exchanges come first, or HALFWAY */
 };
 
 struct faults {
@@ -27,9 +27,9 @@ struct faults {
     struct fault list[MAX_FAULTS];
 };
 
-/* NULL past the last. */
+/* Returns NULL past the last kind. */
 const char *fault_name(unsigned kind);
-/* What survivors should conclude. */
+/* The verdict that the other ranks should reach after this fault. */
 thorring_failure fault_verdict(enum fault_kind kind);
 
 static inline bool fault_spares_process(enum fault_kind kind)
@@ -39,5 +39,6 @@ static inline bool fault_spares_process(enum fault_kind kind)
 
 bool fault_parse(const char *text, struct fault *fault);
 void fault_format(const struct fault *fault, char text[static 64]);
+/* Refuses a fault that cannot happen in a job of this size and length. */
 thorring_status fault_check(const struct fault *fault, unsigned world, uint64_t steps,
                             struct error *error);

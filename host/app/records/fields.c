@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No measurement comes near this, and below it a number converts safely to a 64-bit integer. */
-#define LARGEST_NUMBER 1e18
+/* No true figure comes near these limits, and arithmetic on figures within them cannot overflow. */
+#define LARGEST_INTEGER 1e18
+#define LARGEST_REAL 1e30
 
 /* The layout of every LIST. */
 struct __attribute__((may_alias)) any_list {
@@ -15,30 +16,30 @@ struct __attribute__((may_alias)) any_list {
     size_t count;
 };
 
-static void *checked(void *memory)
+void *checked_memory(void *just_allocated)
 {
-    if (!memory) {
+    if (!just_allocated) {
         fputs("thorring: out of memory\n", stderr);
         exit(exit_status_of(THORRING_NO_MEMORY));
     }
-    return memory;
+    return just_allocated;
 }
 
 void *allocate_zeroed(size_t bytes)
 {
-    return checked(calloc(1, bytes));
+    return checked_memory(calloc(1, bytes));
 }
 
 char *text_copy(const char *text)
 {
-    return checked(strdup(text));
+    return checked_memory(strdup(text));
 }
 
 void *list_grow(void *items, size_t count, size_t item_bytes)
 {
     /* The capacity doubles whenever the count reaches a power of two. */
     if ((count & (count - 1)) == 0)
-        items = checked(reallocarray(items, count ? 2 * count : 1, item_bytes));
+        items = checked_memory(reallocarray(items, count ? 2 * count : 1, item_bytes));
     memset((char *)items + count * item_bytes, 0, item_bytes);
     return items;
 }
@@ -63,13 +64,22 @@ const char *dictionary_get(const struct dictionary *dictionary, const char *name
     return NULL;
 }
 
+void dictionary_free(struct dictionary *dictionary)
+{
+    LIST_FOR_EACH(entry, dictionary->entries) {
+        free(entry->name);
+        free(entry->value);
+    }
+    free(dictionary->entries.items);
+}
+
 /* NOLINTBEGIN(misc-no-recursion): the tables bound the depth, and the input does not. */
 
-static json_t *write_text(const char *text, size_t most_bytes)
+json_t *json_text(const char *text, size_t most_bytes)
 {
     if (!text)
         return NULL;
-    char *copy = checked(strndup(text, min_u64(most_bytes, PTRDIFF_MAX)));
+    char *copy = checked_memory(strndup(text, min_u64(most_bytes, PTRDIFF_MAX)));
     json_t *string = json_string(copy);
     if (!string) {
         for (char *at = copy; *at; at++)
@@ -85,7 +95,7 @@ static json_t *write_dictionary(const struct dictionary *dictionary)
 {
     json_t *object = json_object();
     LIST_FOR_EACH(entry, dictionary->entries)
-        json_object_set_new(object, entry->name, write_text(entry->value, PTRDIFF_MAX));
+        json_object_set_new(object, entry->name, json_text(entry->value, PTRDIFF_MAX));
     return object;
 }
 
@@ -95,8 +105,9 @@ static json_t *write_value(const struct field *field, const void *value)
     const struct maybe_int *integer = value;
     const struct maybe_real *real = value;
     const struct maybe_flag *flag = value;
+    const struct maybe_link *link = value;
     if (field->names)
-        return write_text(field->names(*(const unsigned *)value), PTRDIFF_MAX);
+        return json_text(field->names(*(const unsigned *)value), PTRDIFF_MAX);
     switch (field->type) {
     case FIELD_FLAG: return json_boolean(*(const bool *)value);
     case FIELD_INT: return json_integer(*(const int *)value);
@@ -104,11 +115,13 @@ static json_t *write_value(const struct field *field, const void *value)
     case FIELD_INT64:
     case FIELD_UINT64: return json_integer(*(const int64_t *)value);
     case FIELD_REAL: return json_real(*(const double *)value);
-    case FIELD_TEXT_ARRAY: return write_text(value, field->value_bytes);
-    case FIELD_TEXT_POINTER: return write_text(*(char *const *)value, PTRDIFF_MAX);
+    case FIELD_TEXT_ARRAY: return json_text(value, field->value_bytes);
+    case FIELD_TEXT_POINTER: return json_text(*(char *const *)value, PTRDIFF_MAX);
     case FIELD_MAYBE_INT: return integer->known ? json_integer(integer->value) : NULL;
     case FIELD_MAYBE_REAL: return real->known ? json_real(real->value) : NULL;
     case FIELD_MAYBE_FLAG: return flag->known ? json_boolean(flag->value) : NULL;
+    case FIELD_MAYBE_LINK: return link->known ? json_pack("[ii]", link->from, link->to) : NULL;
+    case FIELD_JSON: return json_incref(*(json_t *const *)value);
     case FIELD_DICTIONARY: return write_dictionary(value);
     default: return record_write(field->fields, value);
     }
@@ -135,8 +148,7 @@ static json_t *write_member(const struct field *field, const void *member)
 
 static bool is_maybe(const struct field *field)
 {
-    return field->type == FIELD_MAYBE_INT || field->type == FIELD_MAYBE_REAL ||
-           field->type == FIELD_MAYBE_FLAG;
+    return field->type >= FIELD_MAYBE_INT && field->type <= FIELD_MAYBE_LINK;
 }
 
 static bool is_empty(const struct field *field, const void *member, const json_t *json)
@@ -151,9 +163,9 @@ static bool is_empty(const struct field *field, const void *member, const json_t
 
 json_t *record_write(const struct field *fields, const void *record)
 {
-    json_t *object = checked(json_object());
+    json_t *object = checked_memory(json_object());
     for (const struct field *field = fields; field->type != FIELD_END; field++) {
-        if (field->only_if && !field->only_if(record))
+        if (field->shape == PRESENCE_OF_KEY || (field->only_if && !field->only_if(record)))
             continue;
         const void *member = (const char *)record + field->offset;
         json_t *json = write_member(field, member);
@@ -185,8 +197,8 @@ static thorring_status read_real(double *value, const json_t *json, struct error
     if (!json_is_number(json))
         return MUST_BE("a number");
     *value = json_number_value(json);
-    if (fabs(*value) > LARGEST_NUMBER)
-        return MUST_BE("a number from %g to %g", -LARGEST_NUMBER, LARGEST_NUMBER);
+    if (fabs(*value) > LARGEST_REAL)
+        return MUST_BE("a number from %g to %g", -LARGEST_REAL, LARGEST_REAL);
     return THORRING_OK;
 }
 
@@ -194,7 +206,7 @@ static thorring_status read_integer(enum field_type type, void *value, const jso
                                     struct error *error)
 {
     const bool is_narrow = type == FIELD_INT || type == FIELD_UNSIGNED;
-    const double most = is_narrow ? INT32_MAX : LARGEST_NUMBER;
+    const double most = is_narrow ? INT32_MAX : LARGEST_INTEGER;
     const double least = type == FIELD_UNSIGNED || type == FIELD_UINT64 ? 0 : -most;
     const double number = json_number_value(json);
     if (!json_is_number(json) || number != floor(number))
@@ -212,6 +224,15 @@ static thorring_status read_flag(bool *value, const json_t *json, struct error *
 {
     *value = json_is_true(json);
     return json_is_boolean(json) ? THORRING_OK : MUST_BE("true or false");
+}
+
+static thorring_status read_link(struct maybe_link *link, const json_t *json, struct error *error)
+{
+    if (json_array_size(json) != 2 ||
+        read_integer(FIELD_UNSIGNED, &link->from, json_array_get(json, 0), error) ||
+        read_integer(FIELD_UNSIGNED, &link->to, json_array_get(json, 1), error))
+        return MUST_BE("a list of two ranks");
+    return THORRING_OK;
 }
 
 static thorring_status read_name(const struct field *field, unsigned *value, const json_t *json,
@@ -245,7 +266,8 @@ static thorring_status read_dictionary(struct dictionary *dictionary, const json
 {
     if (!json_is_object(json))
         return MUST_BE("an object");
-    json_t *entries = checked(json_deep_copy(json)); /* Jansson cannot iterate over a const. */
+    json_t *entries =
+        checked_memory(json_deep_copy(json)); /* Jansson cannot iterate over a const. */
     const char *name;
     const json_t *value;
     thorring_status status = THORRING_OK;
@@ -269,7 +291,7 @@ static thorring_status read_value(const struct field *field, void *value, const 
     if (is_maybe(field)) {
         if (json_is_null(json))
             return THORRING_OK;
-        *(bool *)value = true; /* `known` is the first member of all three */
+        *(bool *)value = true; /* `known` is the first member of each */
     }
     if (field->names)
         return read_name(field, value, json, error);
@@ -282,6 +304,8 @@ static thorring_status read_value(const struct field *field, void *value, const 
         return read_integer(FIELD_INT64, &((struct maybe_int *)value)->value, json, error);
     case FIELD_MAYBE_REAL: return read_real(&((struct maybe_real *)value)->value, json, error);
     case FIELD_MAYBE_FLAG: return read_flag(&((struct maybe_flag *)value)->value, json, error);
+    case FIELD_MAYBE_LINK: return read_link(value, json, error);
+    case FIELD_JSON: *(json_t **)value = json_deep_copy(json); return THORRING_OK;
     case FIELD_DICTIONARY: return read_dictionary(value, json, error);
     case FIELD_RECORD: return read_fields(field->fields, value, json, error);
     default: return read_integer(field->type, value, json, error);
@@ -310,6 +334,10 @@ static thorring_status read_member(const struct field *field, void *member, cons
 {
     const bool may_be_null = field->empty != AS_IT_IS || field->shape == POINTER_TO_VALUE ||
                              (field->type == FIELD_TEXT_POINTER && field->shape == ONE_VALUE);
+    if (field->shape == PRESENCE_OF_KEY) {
+        *(bool *)member = json != NULL;
+        return THORRING_OK;
+    }
     if (!json && field->required)
         return FAIL(error, THORRING_INVALID_ARGUMENT, " is missing");
     if (!json || (json_is_null(json) && may_be_null))
@@ -355,14 +383,10 @@ static void free_value(const struct field *field, void *value)
     }
     if (field->type == FIELD_TEXT_POINTER)
         free(*(char **)value);
-    if (field->type == FIELD_DICTIONARY) {
-        struct dictionary *dictionary = value;
-        LIST_FOR_EACH(entry, dictionary->entries) {
-            free(entry->name);
-            free(entry->value);
-        }
-        free(dictionary->entries.items);
-    }
+    if (field->type == FIELD_JSON)
+        json_decref(*(json_t **)value);
+    if (field->type == FIELD_DICTIONARY)
+        dictionary_free(value);
     memset(value, 0, field->value_bytes);
 }
 
@@ -370,7 +394,7 @@ void record_free(const struct field *fields, void *record)
 {
     for (const struct field *field = fields; field->type != FIELD_END; field++) {
         void *member = (char *)record + field->offset;
-        if (field->shape == ONE_VALUE) {
+        if (field->shape == ONE_VALUE || field->shape == PRESENCE_OF_KEY) {
             free_value(field, member);
         } else if (field->shape == LIST_OF_VALUES) {
             struct any_list *list = member;
@@ -378,12 +402,18 @@ void record_free(const struct field *fields, void *record)
                 free_value(field, list->items + i * field->value_bytes);
             free(list->items);
             *list = (struct any_list){0};
-        } else if (*(void **)member) {
-            free_value(field, *(void **)member);
-            free(*(void **)member);
+        } else {
+            record_delete(field->fields, *(void **)member);
             *(void **)member = NULL;
         }
     }
+}
+
+void record_delete(const struct field *fields, void *record)
+{
+    if (record)
+        record_free(fields, record);
+    free(record);
 }
 
 /* NOLINTEND(misc-no-recursion) */

@@ -22,8 +22,10 @@
  *     an enumeration, with .names         the name of the value
  *     double                              a number; null if it is not finite
  *     char[N]                             a string; the reader cuts a longer one short
- *     char *                              a string on the heap, or NULL
+ *     char *, const char *                a string on the heap, or NULL
  *     struct maybe_int, _real or _flag    the value, or null if it is not known
+ *     struct maybe_link                   [from, to], or null
+ *     json_t *                            any JSON, for another part of the program to read
  *     struct dictionary                   an object with any keys, whose values are strings
  *     any other struct, with .fields      an object
  *
@@ -51,6 +53,12 @@ struct maybe_flag {
     bool value;
 };
 
+/* The link from one rank to another. */
+struct maybe_link {
+    bool known;
+    unsigned from, to;
+};
+
 /* A growing array on the heap. */
 #define LIST(type)               \
     struct {                     \
@@ -61,6 +69,7 @@ struct maybe_flag {
 #define LIST_ADD(list)                                                           \
     ((list).items = list_grow((list).items, (list).count, sizeof *(list).items), \
      &(list).items[(list).count++])
+#define LIST_LAST(list) ((list).items[(list).count - 1])
 /* A loop in which `item` points to each item in turn. */
 #define LIST_FOR_EACH(item, list)                          \
     for (__typeof__(*(list).items) *(item) = (list).items; \
@@ -79,6 +88,7 @@ struct dictionary {
 void dictionary_set(struct dictionary *dictionary, const char *name, const char *value);
 /* Returns NULL if there is no such name. */
 const char *dictionary_get(const struct dictionary *dictionary, const char *name);
+void dictionary_free(struct dictionary *dictionary);
 
 enum field_type {
     FIELD_END,
@@ -93,6 +103,8 @@ enum field_type {
     FIELD_MAYBE_INT,
     FIELD_MAYBE_REAL,
     FIELD_MAYBE_FLAG,
+    FIELD_MAYBE_LINK,
+    FIELD_JSON,
     FIELD_DICTIONARY,
     FIELD_RECORD
 };
@@ -101,7 +113,7 @@ struct field {
     /* The macros below fill in these five. */
     const char *key;
     size_t offset;
-    enum { ONE_VALUE, LIST_OF_VALUES, POINTER_TO_VALUE } shape;
+    enum { ONE_VALUE, LIST_OF_VALUES, POINTER_TO_VALUE, PRESENCE_OF_KEY } shape;
     enum field_type type;
     size_t value_bytes;
 
@@ -129,8 +141,12 @@ struct field {
 #define FIELD_LIST(record, member) \
     FIELD_DESCRIBE(#member, offsetof(record, member), LIST_OF_VALUES, *((record *)0)->member.items)
 /* A member that points to one struct on the heap, or is NULL. */
-#define FIELD_POINTER(record, member) \
-    FIELD_DESCRIBE(#member, offsetof(record, member), POINTER_TO_VALUE, *((record *)0)->member)
+#define FIELD_POINTER(record, member) FIELD_POINTER_AS(record, member, #member)
+#define FIELD_POINTER_AS(record, member, name) \
+    FIELD_DESCRIBE(name, offsetof(record, member), POINTER_TO_VALUE, *((record *)0)->member)
+/* A bool that the reader sets if the object has the key `name`. The writer passes over it. */
+#define FIELD_PRESENCE(record, member, name) \
+    FIELD_DESCRIBE(name, offsetof(record, member), PRESENCE_OF_KEY, ((record *)0)->member)
 
 #define FIELD_DESCRIBE(name, position, form, value) \
     .key = (name), .offset = (position), .shape = (form), .value_bytes = sizeof(value),            \
@@ -142,15 +158,20 @@ struct field {
         uint64_t *: FIELD_UINT64,                                                                  \
         double *: FIELD_REAL,                                                                      \
         char(*)[]: FIELD_TEXT_ARRAY,                                                               \
-        char **: FIELD_TEXT_POINTER,                                                               \
+        char **: FIELD_TEXT_POINTER, \
+        const char **: FIELD_TEXT_POINTER,                                                               \
         struct maybe_int *: FIELD_MAYBE_INT,                                                       \
         struct maybe_real *: FIELD_MAYBE_REAL,                                                     \
         struct maybe_flag *: FIELD_MAYBE_FLAG,                                                     \
+        struct maybe_link *: FIELD_MAYBE_LINK, \
+        json_t **: FIELD_JSON, \
         struct dictionary *: FIELD_DICTIONARY,                                                     \
         default: FIELD_RECORD)
 
-/* Returns a new JSON object. In a string that is not UTF-8, as a path may not be, each byte outside
- * ASCII becomes '?'. */
+/* Returns a JSON string of at most `most_bytes`, or NULL for NULL. In text that is not UTF-8, as a
+ * path may not be, each byte outside ASCII becomes '?'. */
+json_t *json_text(const char *text, size_t most_bytes);
+/* Returns a new JSON object. */
 json_t *record_write(const struct field *fields, const void *record);
 /* Fills `record`, which must be all zeros, and ignores unknown keys. A value of the wrong type or
  * out of range is THORRING_INVALID_ARGUMENT, with a message such as "results[1].median_s must be a
@@ -159,10 +180,13 @@ thorring_status record_read(const struct field *fields, void *record, const json
                             struct error *error);
 /* Frees all that `record` points to and empties its fields. Does not free `record` itself. */
 void record_free(const struct field *fields, void *record);
+/* For a record on the heap, or NULL: frees the record too. */
+void record_delete(const struct field *fields, void *record);
 /* Makes a deep copy in `to`, which must be all zeros. */
 void record_copy(const struct field *fields, void *to, const void *from);
 
 /* Memory for records. These end the program if there is none, so they never return NULL. */
+void *checked_memory(void *just_allocated);
 void *allocate_zeroed(size_t bytes);
 char *text_copy(const char *text);
 void *list_grow(void *items, size_t count, size_t item_bytes);

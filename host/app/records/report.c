@@ -1,72 +1,89 @@
 #include "app/records/report.h"
 
 #include "app/io/exit_status.h"
-#include "app/io/units.h"
-#include "app/records/result.h"
 
-#include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
-/* Of NCCL's variables, which may hold anything, only the names. */
-static json_t *describe_settings(const struct options *options)
+bool report_is_from(const struct report *report, const char *command)
 {
-    const thorring_config *config = &options->config;
-    char names[1024] = "";
-    for (char **variable = environ; *variable; variable++)
-        if (strncmp(*variable, "NCCL_", strlen("NCCL_")) == 0)
-            text_append(names, sizeof names, "%s%.*s", *names ? " " : "",
-                        (int)strcspn(*variable, "="), *variable);
-    const char *lanes = config->lanes ? config->lanes : "auto";
-    return json_pack(
-        "{ss? so so so ss? so so so so? so*}", "compress", thorring_compress_name(config->compress),
-        "steps", json_sprintf("%" PRIu64, options->steps), "warmup",
-        json_sprintf("%" PRIu64, options->warmup), "lanes", json_text(lanes, strlen(lanes)), "path",
-        thorring_path_name(config->path), "sockets-per-lane",
-        json_sprintf("%u", config->sockets_per_lane ? config->sockets_per_lane : 2), "segment-size",
-        json_string(format_bytes(config->segment_bytes ? config->segment_bytes : MIB).text),
-        "timeout", json_sprintf("%g s", (double)config->timeout_ms / 1e3), "input",
-        options->input ? json_text(options->input, PATH_MAX) : json_string("generated"),
-        "NCCL variables set", *names ? json_text(names, sizeof names) : NULL);
+    return strcmp(report->header.command, command) == 0;
 }
 
-json_t *report_new(const struct options *options, unsigned world)
+static bool is_drill(const void *report)
 {
-    return json_pack("{si ss ss so? sb si so s[] s[] sn sn}", "schema", 1, "version",
-                     thorring_version(), "command", strchr(options->argv[0], ' ') + 1, "label",
-                     options->label ? json_text(options->label, strlen(options->label)) : NULL,
-                     "ok", true, "world", (int)world, "settings", describe_settings(options),
-                     "results", "skipped", "failure", "error");
+    return report_is_from(report, "drill");
 }
 
-bool report_add_result(json_t *report, json_t *result)
+static bool is_training(const void *report)
 {
-    bool right = json_integer_value(json_object_get(result, "wrong")) == 0;
-    json_array_append_new(json_object_get(report, "results"), result);
-    if (!right)
-        json_object_set(report, "ok", json_false());
-    return right;
+    return report_is_from(report, "train");
 }
 
-void report_add_skipped(json_t *report, thorring_engine engine, const char *reason)
+static const struct field SKIPPED_FIELDS[] = {
+    {FIELD(struct skipped_engine, engine), .names = thorring_engine_name, .required = true},
+    {FIELD(struct skipped_engine, reason)},
+    {0}};
+
+const struct field REPORT_FIELDS[] = {
+    {FIELD_INLINE(struct report, header), .fields = HEADER_FIELDS},
+    {FIELD(struct report, label)},
+    {FIELD(struct report, ok)},
+    {FIELD(struct report, world)},
+    {FIELD(struct report, settings)},
+    {FIELD_LIST(struct report, results), .fields = RESULT_FIELDS, .required = true},
+    {FIELD_LIST(struct report, skipped), .fields = SKIPPED_FIELDS},
+    {FIELD_POINTER(struct report, failure), .fields = FAILURE_FIELDS},
+    {FIELD(struct report, error)},
+    {FIELD_LIST(struct report, drills), .fields = DRILL_ROW_FIELDS, .only_if = is_drill},
+    {FIELD_INLINE(struct report, training), .fields = TRAINING_FIELDS, .only_if = is_training},
+    {0}};
+
+thorring_status report_load(const char *path, struct report *report, struct error *error)
 {
-    json_array_append_new(json_object_get(report, "skipped"),
-                          json_pack("{ss so}", "engine", thorring_engine_name(engine), "reason",
-                                    json_text(reason, strlen(reason))));
+    struct saved_report saved;
+    thorring_status status = saved_report_open(&saved, path, error);
+    if (status == THORRING_OK)
+        status = saved_report_read(&saved, REPORT_FIELDS, report, error);
+    saved_report_close(&saved);
+    return status;
 }
 
-void report_note_device(json_t *report, const json_t *failure)
+void report_add_skipped(struct report *report, thorring_engine engine, const char *reason)
 {
-    json_object_set(json_object_get(report, "settings"), "device",
-                    json_object_get(failure, "device"));
+    struct skipped_engine *skipped = LIST_ADD(report->skipped);
+    skipped->engine = engine;
+    COPY_TEXT(skipped->reason, reason);
 }
 
-void report_set_error(json_t *report, const struct error *error, json_t *failure)
+void report_note_device(struct report *report, const struct failure *failure)
 {
-    json_object_set(report, "ok", json_false());
-    json_object_set_new(report, "error", json_text(error->message, sizeof error->message));
-    if (failure && exit_status_of(error->status) == EXIT_FAILED)
-        json_object_set(report, "failure", failure);
+    if (failure && failure->device)
+        dictionary_set(&report->settings, "device", thorring_device_name(failure->device));
+}
+
+void report_set_error(struct report *report, const struct error *error, struct failure *failure)
+{
+    report->ok = false;
+    report->error = text_copy(error->message);
     report_note_device(report, failure);
-    json_decref(failure);
+    if (exit_status_of(error->status) == EXIT_FAILED)
+        report->failure = failure;
+    else
+        record_delete(FAILURE_FIELDS, failure);
+}
+
+uint64_t report_largest_size(const struct report *report)
+{
+    uint64_t largest = 0;
+    LIST_FOR_EACH(result, report->results)
+        largest = max_u64(largest, result->bytes);
+    return largest;
+}
+
+size_t report_passed_drills(const struct report *report)
+{
+    size_t passed = 0;
+    LIST_FOR_EACH(row, report->drills)
+        passed += row->ok;
+    return passed;
 }

@@ -1,25 +1,39 @@
-/* The report of a job. It is kept as JSON, and the table is drawn from that. */
+/* The report of run, sweep, drill or train. */
 #pragma once
 
-#include "app/config/options.h"
-#include "app/io/files.h"
+#include "app/records/drill.h"
+#include "app/records/report_file.h"
+#include "app/records/training.h"
 
-#include <jansson.h>
+struct skipped_engine {
+    thorring_engine engine;
+    char reason[1024];
+};
 
-json_t *report_new(const struct options *options, unsigned world);
-/* Takes `result`. False if it is wrong. */
-bool report_add_result(json_t *report, json_t *result);
-void report_add_skipped(json_t *report, thorring_engine engine, const char *reason);
-/* For a report that may have no result to say so. */
-void report_note_device(json_t *report, const json_t *failure);
-/* Takes `failure`, which may be NULL. It is kept only where a rank or a link failed. */
-void report_set_error(json_t *report, const struct error *error, json_t *failure);
+struct report {
+    struct report_header header;
+    char *label;
+    bool ok;
+    unsigned world;
+    struct dictionary settings;
+    LIST(struct result) results;
+    LIST(struct skipped_engine) skipped;
+    struct failure *failure; /* NULL unless a rank or a link failed */
+    char *error;             /* why the command ended early, or NULL */
+    LIST(struct drill_row) drills;
+    struct training_summary training;
+};
 
-/* "" and 0 where there is none. */
-const char *text_of(const json_t *object, const char *key);
-double number_of(const json_t *object, const char *key);
+extern const struct field REPORT_FIELDS[];
 
-void report_print_skipped(const json_t *report, FILE *stream);
-void report_print_table(const json_t *report, FILE *stream);
-void report_print_sweep_heading(const json_t *result, unsigned world, FILE *stream);
-void report_print_sweep_row(const json_t *result, FILE *stream);
+bool report_is_from(const struct report *report, const char *command);
+/* Reads a saved report into `report`, which must be all zeros. */
+thorring_status report_load(const char *path, struct report *report, struct error *error);
+void report_add_skipped(struct report *report, thorring_engine engine, const char *reason);
+/* Puts the failure's device among the settings, since the report may have no result to name the
+ * device. Accepts a NULL failure. */
+void report_note_device(struct report *report, const struct failure *failure);
+/* Takes over `failure`, which may be NULL. */
+void report_set_error(struct report *report, const struct error *error, struct failure *failure);
+uint64_t report_largest_size(const struct report *report);
+size_t report_passed_drills(const struct report *report);

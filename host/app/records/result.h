@@ -1,81 +1,103 @@
-/* One engine's measurements. */
+/* The result of benchmarking one engine at one size and link rate: an entry of a report's
+ * "results". Traffic and timelines are those of the last step. A rate of 0 is unknown. */
 #pragma once
 
-#include "app/tensors/gradient.h"
-#include "base/error.h"
+#include "app/io/units.h"
+#include "app/records/fields.h"
 #include "base/job.h"
-#include "base/sort.h"
 
-#include <jansson.h>
+/* A result's device is a thorring_device, or this value if the ranks' devices differ. */
+enum { DEVICE_MIXED = THORRING_DEVICE_CPU + 1 };
 
-struct lane_record {
+/* When a rank entered a call and when it finished each exchange, in seconds on the ranks' shared
+ * clock. Engines other than the ring give only the start and the end. */
+typedef LIST(double) time_list;
+
+struct lane_result {
     char name[16];
-    uint64_t speed_bps;
-    uint64_t chosen;
     uint64_t sent_bytes;
+    uint64_t speed_bps;
 };
 
-/* When a rank entered a call and ended each exchange, from the instant that the ranks share. */
-struct timeline_record {
-    uint32_t count;
-    float at_s[2 * THORRING_MAX_RANKS - 1];
+/* Where a rank's time went, as a mean over the steps. NCCL does not report copying and adding. */
+struct time_split {
+    double waiting_s; /* for ranks that entered the step later */
+    double wire_s;
+    struct maybe_real copy_s;
+    struct maybe_real add_s;
 };
 
-/* Ranks exchange these as they are laid out here. Traffic is that of the last step. */
-struct rank_record {
-    char host[72];
+struct rank_result {
+    unsigned rank;
+    char host[HOST_NAME_BYTES];
+    thorring_device device;
     char gpu[68];
-    char nccl_variables[640];
-    uint32_t device;
-    uint32_t path;
-    uint32_t lane_count;
-    uint64_t hash;
+    thorring_path path;
+    uint64_t sent_bytes;
+    struct maybe_int sent_chunks; /* unknown for NCCL */
+    char hash[17];
     uint64_t peak_rss_bytes;
-    uint64_t sent_chunks;
+    LIST(struct lane_result) lanes;
+    struct maybe_real share; /* the fraction of the elements that this rank summed */
+    struct dictionary nccl_variables;
+    LIST(int) before, after; /* the values of --example */
     uint64_t link_rate_bps;
-    uint64_t utc_ns; /* at the shared instant */
-    double share;    /* of the elements, in the last step */
-    double late_s;   /* in the median step */
-    /* These are sums over the timed steps. */
-    double in_calls_s, waiting_s, copy_s, add_s;
-    uint64_t link_looks, link_busy_looks;
-    struct timeline_record timeline;
-    int32_t before[EXAMPLE_VALUES];
-    int32_t after[EXAMPLE_VALUES];
-    struct lane_record lanes[THORRING_MAX_LANES + 1];
-};
-
-/* How the last step's largest call was run. */
-struct method_record {
-    thorring_engine engine;
-    bool compressed;
-    const char *reason;
+    double sent_bps;
+    struct maybe_real link_busy; /* the fraction of the time that data queued for its link */
+    double late_s;
+    struct time_split time;
+    double clock_offset_s;
+    time_list timeline;
 };
 
 struct result {
     thorring_engine engine;
-    thorring_compress compress;
-    struct method_record method;
-    int nccl_version;
-    const char *nccl_topology;
-    const char *dtype;
+    unsigned device;
+    char dtype[8]; /* "mixed" for an input file with several types */
     thorring_op op;
     uint64_t bytes;
-    bool example;
-    uint64_t link_rate_bps;
-    const char *shaping;
-    uint64_t wrong; /* in the worst step */
-    uint64_t steps;
-    double *step_s;
-    unsigned world;
-    struct rank_record ranks[THORRING_MAX_RANKS];
+    uint64_t link_rate_bps; /* the cap on each lane, or 0 */
+    char shaping[16];
+    LIST(double) step_s;
+    double median_s, min_s, max_s;
+    double algbw_GBps, busbw_GBps;
+    uint64_t wrong; /* elements, in the worst step */
+    char nccl_version[32];
+    char *nccl_topology;
+    LIST(struct rank_result) ranks;
+
+    /* How the largest call of the last step was run. */
+    thorring_compress compress;
+    bool compressed;
+    thorring_engine chosen;
+    char *reason; /* why the auto engine chose as it did, or NULL */
+
+    /* These five describe the link with the lowest total rate. */
+    unsigned lane_count;
+    uint64_t lane_speed_bps;
+    uint64_t total_rate_bps;
+    double ideal_s;
+    double efficiency;
+
+    bool unreachable;  /* a cap is above the speed of its lane */
+    bool host_limited; /* the hosts could not fill the links */
+    struct maybe_link slow_link;
+    struct maybe_int late_rank;
 };
 
-json_t *timeline_to_json(const struct timeline_record *timeline);
-/* NULL for 0. */
-json_t *nccl_version_to_json(int version);
-/* Sorts `step_s`. */
-json_t *result_to_json(struct result *result);
-/* A string of at most `bytes`. If it is not UTF-8, as a path may not be, '?' stands for each byte
- * outside ASCII. */
-json_t *json_text(const char *text, size_t bytes);
+extern const struct field RESULT_FIELDS[];
+
+const char *result_device_name(unsigned device);
+/* Such as "2.27.7", or "" for 0. */
+struct quantity format_nccl_version(int version);
+
+/* What a ring sends on each link, as a multiple of the gradient's size. */
+static inline double ring_share(double hosts)
+{
+    return hosts > 1 ? 2 * (hosts - 1) / hosts : 0;
+}
+
+static inline json_t *nccl_version_to_json(int version)
+{
+    return version ? json_string(format_nccl_version(version).text) : NULL;
+}

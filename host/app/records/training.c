@@ -1,82 +1,84 @@
 #include "app/records/training.h"
 
-#include "app/io/console.h"
-#include "app/io/units.h"
-#include "app/records/saved.h"
-
 #include <math.h>
 #include <string.h>
 
-static const char *const KEYS[] = {"computing_s", "communicating_s", "saving_s",
-                                   "detecting_s", "repeating_s",     "starting_s"};
-
-json_t *activities_to_json(const double *seconds)
+static bool has_finished(const void *summary)
 {
-    json_t *time = json_object();
+    return *((const struct training_summary *)summary)->params_hash;
+}
+
+static const struct field TIME_FIELDS[] = {
+    {FIELD_AS(struct training_time, seconds[COMPUTING], "computing_s")},
+    {FIELD_AS(struct training_time, seconds[COMMUNICATING], "communicating_s")},
+    {FIELD_AS(struct training_time, seconds[SAVING], "saving_s")},
+    {FIELD_AS(struct training_time, seconds[DETECTING], "detecting_s")},
+    {FIELD_AS(struct training_time, seconds[REPEATING], "repeating_s")},
+    {FIELD_AS(struct training_time, seconds[STARTING], "starting_s")},
+    {FIELD(struct training_time, total_s)},
+    {FIELD(struct training_time, lost)},
+    {0}};
+
+static const struct field RANK_FIELDS[] = {{FIELD(struct trained_rank, rank)},
+                                           {FIELD(struct trained_rank, first_rank)},
+                                           {FIELD(struct trained_rank, host)},
+                                           {FIELD(struct trained_rank, params_hash)},
+                                           {0}};
+
+static const struct field MODEL_FIELDS[] = {
+    {FIELD(struct trained_model, engine), .names = thorring_engine_name},
+    {FIELD(struct trained_model, device), .names = thorring_device_name},
+    {FIELD(struct trained_model, dtype)},
+    {FIELD(struct trained_model, bytes)},
+    {FIELD(struct trained_model, steps)},
+    {FIELD(struct trained_model, resumed_step)},
+    {FIELD(struct trained_model, first_loss)},
+    {FIELD_LIST(struct trained_model, ranks), .fields = RANK_FIELDS},
+    {0}};
+
+const struct field TRAINING_FIELDS[] = {
+    {FIELD(struct training_summary, params_hash), .empty = AS_NULL},
+    {FIELD(struct training_summary, loss)},
+    {FIELD(struct training_summary, restarts)},
+    {FIELD(struct training_summary, shrinks)},
+    {FIELD(struct training_summary, checkpoints)},
+    {FIELD(struct training_summary, time), .fields = TIME_FIELDS},
+    {FIELD_LIST(struct training_summary, failures), .fields = FAILURE_FIELDS},
+    {FIELD(struct training_summary, checkpoint_interval_s), .empty = AS_NULL},
+    {FIELD_INLINE(struct training_summary, model), .fields = MODEL_FIELDS, .only_if = has_finished},
+    {0}};
+
+void training_add_attempt(struct training_summary *whole, struct training_summary *attempt)
+{
+    COPY_TEXT(whole->params_hash, attempt->params_hash);
+    whole->loss = attempt->loss;
+    whole->shrinks += attempt->shrinks;
+    whole->checkpoints += attempt->checkpoints;
+    whole->checkpoint_interval_s = attempt->checkpoint_interval_s;
     for (unsigned activity = 0; activity < ACTIVITIES; activity++)
-        json_object_set_new(time, KEYS[activity], json_real(seconds[activity]));
-    return time;
+        whole->time.seconds[activity] += attempt->time.seconds[activity];
+    LIST_FOR_EACH(failure, attempt->failures)
+        *LIST_ADD(whole->failures) = *failure;
+    attempt->failures.count = 0;
+    record_free(MODEL_FIELDS, &whole->model);
+    whole->model = attempt->model;
+    attempt->model = (struct trained_model){0};
 }
 
-void summary_begin(json_t *report)
+bool training_ranks_agree(const struct training_summary *summary)
 {
-    json_object_update_new(report,
-                           json_pack("{sn sn si si si so s[]}", "params_hash", "loss", "restarts",
-                                     0, "shrinks", 0, "checkpoints", 0, "time",
-                                     activities_to_json((double[ACTIVITIES]){0}), "failures"));
+    LIST_FOR_EACH(rank, summary->model.ranks)
+        if (strcmp(rank->params_hash, summary->params_hash) != 0)
+            return false;
+    return true;
 }
 
-void summary_add_attempt(json_t *report, json_t *attempt)
+void training_set_total_time(struct training_time *time, double total_s)
 {
-    json_t *time = json_object_get(report, "time");
-    const char *key;
-    json_t *value;
-    json_object_foreach(attempt, key, value) {
-        json_t *so_far = json_object_get(report, key);
-        if (strcmp(key, "failures") == 0)
-            json_array_extend(so_far, value);
-        else if (strcmp(key, "checkpoints") == 0 || strcmp(key, "shrinks") == 0)
-            json_integer_set(so_far, json_integer_value(so_far) + json_integer_value(value));
-        else if (strcmp(key, "time") != 0)
-            json_object_set(report, key, value);
-    }
-    json_object_foreach(time, key, value)
-        json_real_set(value,
-                      json_real_value(value) + number_of(json_object_get(attempt, "time"), key));
-}
-
-void summary_end(json_t *report, double total_s)
-{
-    json_t *time = json_object_get(report, "time");
     double rest_s = total_s;
-    for (unsigned activity = 0; activity < ACTIVITIES; activity++)
-        rest_s -= number_of(time, KEYS[activity]);
-    double useful_s = number_of(time, KEYS[COMPUTING]) + number_of(time, KEYS[COMMUNICATING]);
-    json_object_update_new(time, json_pack("{sf sf sf}", KEYS[ACTIVITIES], fmax(rest_s, 0),
-                                           "total_s", total_s, "lost", 1 - useful_s / total_s));
-}
-
-void summary_print(const json_t *report, FILE *stream)
-{
-    const json_t *time = json_object_get(report, "time");
-    char text[1024] = "";
-    if (!*text_of(report, "params_hash")) {
-        report_print_table(report, stream);
-        return;
-    }
-    text_append(text, sizeof text,
-                "Trained %s of %s parameters to step %.0f, with %s on %s\n\nworld        %.0f\n"
-                "loss         %.6g, from %.6g\nparams_hash  %s\n"
-                "restarts     %.0f\nshrinks      %.0f\ncheckpoints  %.0f\n\n",
-                format_bytes(saved_count(report, "bytes")).text, text_of(report, "dtype"),
-                number_of(report, "steps"), text_of(report, "engine"), text_of(report, "device"),
-                number_of(report, "world"), number_of(report, "loss"),
-                number_of(report, "first_loss"), text_of(report, "params_hash"),
-                number_of(report, "restarts"), number_of(report, "shrinks"),
-                number_of(report, "checkpoints"));
-    for (size_t i = 0; i < LENGTH(KEYS); i++)
-        text_append(text, sizeof text, "%-14.*s%10s %5.1f%%\n", (int)strlen(KEYS[i]) - 2, KEYS[i],
-                    format_seconds(number_of(time, KEYS[i])).text,
-                    100 * number_of(time, KEYS[i]) / number_of(time, "total_s"));
-    console_put(stream, text);
+    for (unsigned activity = 0; activity < STARTING; activity++)
+        rest_s -= time->seconds[activity];
+    time->seconds[STARTING] = fmax(rest_s, 0);
+    time->total_s = total_s;
+    time->lost = 1 - (time->seconds[COMPUTING] + time->seconds[COMMUNICATING]) / total_s;
 }

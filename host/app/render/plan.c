@@ -1,128 +1,121 @@
-/* The plan, for people. */
-#include "app/analysis/plan.h"
-#include "app/io/units.h"
-#include "app/records/report.h"
-#include "app/records/saved.h"
+/* Prints a plan. */
+#include "app/render/terminal.h"
+#include "app/render/text.h"
+
+#include <inttypes.h>
+#include <math.h>
 
 #define TRAFFIC_ROW "%7s  %-11s %13s %10s %11s %14s\n"
 #define FIT_ROW "%-11s %-7s %12s %10s %13s %9s %7s %15s\n"
+#define PETABYTE 1e15
+#define DAY_S 86400
+/* Young's formula assumes that failures are rare, which no longer holds beyond this loss. */
+#define ROUGH_LOSS 0.3
 
-static struct quantity whole(const json_t *object, const char *key)
+static struct quantity format_count(uint64_t count)
 {
-    struct quantity result;
-    snprintf(result.text, sizeof result.text, "%.0f", number_of(object, key));
-    return result;
+    return quantity_printf("%" PRIu64, count);
 }
 
-static struct quantity traffic(const json_t *way)
+static struct quantity format_traffic(double bytes)
 {
-    double bytes = number_of(way, "link_bytes");
-    struct quantity result;
-    if (bytes < 1e15)
-        return format_bytes((uint64_t)bytes);
-    snprintf(result.text, sizeof result.text, "%.4g PB", bytes / 1e15);
-    return result;
+    return bytes < PETABYTE ? format_bytes((uint64_t)fmax(bytes, 0))
+                            : quantity_printf("%.4g PB", bytes / PETABYTE);
 }
 
-static struct quantity duration(const json_t *object, const char *key)
+static struct quantity format_duration(double seconds)
 {
-    double seconds = number_of(object, key);
-    struct quantity result = {"-"};
-    if (seconds >= 2 * 86400)
-        snprintf(result.text, sizeof result.text, "%.1f d", seconds / 86400);
-    else if (seconds >= 600)
-        snprintf(result.text, sizeof result.text, "%.0f min", seconds / 60);
-    else if (seconds >= 1)
-        snprintf(result.text, sizeof result.text, "%.1f s", seconds);
-    else if (json_is_number(json_object_get(object, key)))
-        result = format_seconds(seconds);
-    return result;
+    if (seconds >= 2 * DAY_S)
+        return quantity_printf("%.1f d", seconds / DAY_S);
+    if (seconds >= 10 * 60)
+        return quantity_printf("%.0f min", seconds / 60);
+    return seconds >= 1 ? quantity_printf("%.1f s", seconds) : format_seconds(seconds);
 }
 
-static void print_traffic(const json_t *plan, FILE *stream)
+static struct quantity format_maybe_duration(struct maybe_real seconds)
 {
-    uint64_t lanes = saved_count(plan, "lane_count");
-    fprintf(stream, "%s on each host, over %s lane%s of %s, with no latency or overhead\n\n",
-            format_bytes(saved_count(plan, "bytes")).text, whole(plan, "lane_count").text,
-            lanes == 1 ? "" : "s", format_rate(saved_count(plan, "link_rate_bps")).text);
+    return seconds.known ? format_duration(seconds.value) : NO_QUANTITY;
+}
+
+static void print_traffic(const struct plan *plan, FILE *stream)
+{
+    static const char *const names[TOPOLOGIES] = {"ring", "direct", "star", "coordinator"};
+    fprintf(stream,
+            "%s on each host, over %" PRIu64 " lane%s of %s, with no latency or overhead\n\n",
+            format_bytes(plan->bytes).text, plan->lane_count, plural(plan->lane_count),
+            format_rate(plan->link_rate_bps).text);
     fprintf(stream, TRAFFIC_ROW, "hosts", "", "busiest link", "step", "overlapped",
             "one slow link");
-    size_t index;
-    const json_t *cluster;
-    json_array_foreach(json_object_get(plan, "clusters"), index, cluster) {
-        for (const char *const *name =
-                 (const char *const[]){"ring", "direct", "star", "coordinator", NULL};
-             *name; name++) {
-            const json_t *way = json_object_get(cluster, *name);
-            fprintf(stream, TRAFFIC_ROW, whole(cluster, "hosts").text, *name, traffic(way).text,
-                    duration(way, "step_s").text, duration(way, "overlapped_step_s").text,
-                    duration(way, "slow_step_s").text);
+    LIST_FOR_EACH(cluster, plan->clusters)
+        for (unsigned i = 0; i < TOPOLOGIES; i++) {
+            const struct step_estimate *step = &cluster->steps[i];
+            fprintf(stream, TRAFFIC_ROW, format_count(cluster->hosts).text, names[i],
+                    format_traffic(step->link_bytes).text, format_duration(step->step_s).text,
+                    format_maybe_duration(step->overlapped_step_s).text,
+                    format_duration(step->slow_step_s).text);
         }
-    }
     fprintf(stream,
-            "\nThe busiest link carries that much each way. The coordinator is a separate host, "
-            "which\nreceives and then sends; overlapped, it does both at once. The slow link has "
-            "%s a lane.\n",
-            format_rate(saved_count(plan, "slow_link_rate_bps")).text);
+            "\nThe busiest link's traffic is for each direction. The coordinator is a separate "
+            "host that\n"
+            "receives and then sends, or does both at once if overlapped. The slow link has %s a "
+            "lane.\n",
+            format_rate(plan->slow_link_rate_bps).text);
 }
 
-static void print_checkpoints(const json_t *plan, FILE *stream)
+static void print_checkpoints(const struct plan *plan, FILE *stream)
 {
-    bool rough = false;
-    fprintf(stream, "\nA checkpoint takes %s, ", duration(plan, "checkpoint_s").text);
-    if (number_of(plan, "restart_s") > 0)
-        fprintf(stream, "a restart %s, ", duration(plan, "restart_s").text);
+    bool is_rough = false;
+    fprintf(stream, "\nA checkpoint takes %s, ", format_duration(plan->checkpoint_s).text);
+    if (plan->restart_s > 0)
+        fprintf(stream, "a restart %s, ", format_duration(plan->restart_s).text);
     fprintf(stream, "and a host fails every %s\n\n%7s %16s %17s %10s\n",
-            duration(plan, "mtbf_s").text, "hosts", "a failure every", "checkpoint every",
+            format_duration(plan->mtbf_s).text, "hosts", "a failure every", "checkpoint every",
             "time lost");
-    size_t index;
-    const json_t *cluster;
-    json_array_foreach(json_object_get(plan, "clusters"), index, cluster) {
-        const json_t *checkpoint = json_object_get(cluster, "checkpoint");
-        fprintf(stream, "%7s %16s %17s %9.1f%%\n", whole(cluster, "hosts").text,
-                duration(checkpoint, "cluster_mtbf_s").text,
-                duration(checkpoint, "interval_s").text, 100 * number_of(checkpoint, "lost"));
-        rough |= number_of(checkpoint, "lost") > 0.3;
+    LIST_FOR_EACH(cluster, plan->clusters) {
+        const struct checkpoint_estimate *estimate = cluster->checkpoint;
+        if (!estimate)
+            continue;
+        fprintf(stream, "%7" PRIu64 " %16s %17s %9.1f%%\n", cluster->hosts,
+                format_duration(estimate->cluster_mtbf_s).text,
+                format_duration(estimate->interval_s).text, 100 * estimate->lost);
+        is_rough |= estimate->lost > ROUGH_LOSS;
     }
-    if (rough)
-        fputs("\nAbove 30% the figures are rough: Young's formula takes failures to be rare.\n",
+    if (is_rough)
+        fprintf(
+            stream,
+            "\nAbove %.0f%% the figures are rough: Young's formula takes failures to be rare.\n",
+            100 * ROUGH_LOSS);
+}
+
+static void print_fits(const struct plan *plan, FILE *stream)
+{
+    bool lacks_latency = false;
+    fprintf(stream, "\nPredictions for %s, not measurements, from a fit to %" PRIu64 " ranks\n\n",
+            format_bytes(plan->bytes).text, plan->fits.items[0].measured_hosts);
+    fprintf(stream, FIT_ROW, "engine", "device", "lane cap", "latency", "bandwidth", "fit up to",
+            "hosts", "predicted step");
+    LIST_FOR_EACH(fit, plan->fits) {
+        LIST_FOR_EACH(prediction, fit->predictions)
+            fprintf(stream, FIT_ROW, thorring_engine_name(fit->engine),
+                    result_device_name(fit->device), format_rate(fit->link_rate_bps).text,
+                    format_maybe_duration(fit->latency_s).text,
+                    format_real_rate(fit->bandwidth_bps).text,
+                    format_bytes(fit->largest_bytes).text, format_count(prediction->hosts).text,
+                    format_duration(prediction->predicted_step_s).text);
+        lacks_latency |= !fit->latency_s.known;
+    }
+    if (lacks_latency)
+        fputs("\nA row with no latency only scales the time of its largest size. Sweep more and "
+              "larger "
+              "sizes.\n",
               stream);
 }
 
-static void print_fits(const json_t *plan, const json_t *fits, FILE *stream)
+void print_plan(const struct plan *plan, FILE *stream)
 {
-    bool inseparable = false;
-    fprintf(stream, "\nPredictions for %s, not measurements, from a fit to %s ranks\n\n",
-            format_bytes(saved_count(plan, "bytes")).text,
-            whole(json_array_get(fits, 0), "measured_hosts").text);
-    fprintf(stream, FIT_ROW, "engine", "device", "lane cap", "latency", "bandwidth", "fit up to",
-            "hosts", "predicted step");
-    size_t index;
-    const json_t *fit;
-    json_array_foreach(fits, index, fit) {
-        size_t i;
-        const json_t *prediction;
-        json_array_foreach(json_object_get(fit, "predictions"), i, prediction)
-            fprintf(stream, FIT_ROW, text_of(fit, "engine"), text_of(fit, "device"),
-                    format_rate(saved_count(fit, "link_rate_bps")).text,
-                    duration(fit, "latency_s").text,
-                    format_rate(saved_count(fit, "bandwidth_bps")).text,
-                    format_bytes(saved_count(fit, "largest_bytes")).text,
-                    whole(prediction, "hosts").text, duration(prediction, "predicted_step_s").text);
-        inseparable |= json_is_null(json_object_get(fit, "latency_s"));
-    }
-    if (inseparable)
-        fputs(
-            "\nWith no latency, a row only scales its largest size. Sweep more and larger sizes.\n",
-            stream);
-}
-
-void plan_print(const json_t *plan, FILE *stream)
-{
-    const json_t *fits = json_object_get(plan, "fits");
     print_traffic(plan, stream);
-    if (number_of(plan, "mtbf_s") > 0)
+    if (plan->mtbf_s > 0)
         print_checkpoints(plan, stream);
-    if (json_array_size(fits) > 0)
-        print_fits(plan, fits, stream);
+    if (plan->fits.count > 0)
+        print_fits(plan, stream);
 }

@@ -1,7 +1,9 @@
 #include "app/render/target.h"
 
 #include "app/io/exit_status.h"
-#include "app/render/render.h"
+#include "app/render/csv.h"
+#include "app/render/page/page.h"
+#include "app/render/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,68 +30,78 @@ thorring_status report_target_open(struct report_target *target, const struct op
     return THORRING_OK;
 }
 
-static thorring_status render(const json_t *report, unsigned format, FILE *stream,
-                              struct error *error)
-{
-    if (format != REPORT_JSON)
-        return (format == REPORT_CSV ? report_csv : report_html)(report, stream, error);
-    if (json_dumpf(report, stream, JSON_INDENT(1) | JSON_REAL_PRECISION(12)) < 0 ||
-        fputc('\n', stream) < 0)
-        return FAIL_ERRNO(error, "cannot write the report");
-    return THORRING_OK;
-}
-
-static thorring_status replace(struct report_file *file, const char *text, size_t bytes,
-                               struct error *error)
+static thorring_status replace(struct report_file *file, const char *text, struct error *error)
 {
     if (!file->draft.open)
         TRY(draft_open(&file->draft, file->path, 0, error));
-    TRY(draft_write(&file->draft, text, bytes, error));
+    TRY(draft_write(&file->draft, text, strlen(text), error));
     TRY(draft_sync(&file->draft, error));
     return draft_commit(&file->draft, error);
 }
 
-static thorring_status save(const json_t *report, unsigned format, struct report_file *file,
-                            struct error *error)
+/* `report` is needed only for the formats other than JSON. */
+static thorring_status write_format(struct report_file *file, unsigned format, const json_t *json,
+                                    const struct report *report, struct error *error)
 {
-    char *text;
-    size_t bytes;
-    FILE *stream = open_memstream(&text, &bytes);
-    if (!stream)
-        return FAIL_MEMORY(error);
-    thorring_status status = render(report, format, stream, error);
-    fclose(stream);
-    if (status == THORRING_OK)
-        status = replace(file, text, bytes, error);
+    struct text_buffer buffer;
+    FILE *stream = text_buffer_open(&buffer);
+    if (format == REPORT_JSON) {
+        char *json_as_text = report_json_text(json);
+        fprintf(stream, "%s\n", json_as_text);
+        free(json_as_text);
+    } else if (report) {
+        (format == REPORT_CSV ? write_csv : write_page)(report, stream);
+    }
+    char *text = text_buffer_close(&buffer);
+    thorring_status status = THORRING_OK;
+    if (file->to_stdout)
+        fputs(text, stdout);
+    else
+        status = replace(file, text, error);
     draft_close(&file->draft);
     file->draft = (struct draft){0};
     free(text);
     return status;
 }
 
-thorring_status report_checkpoint(const json_t *report, struct report_target *target,
-                                  struct error *error)
+thorring_status report_target_update(struct report_target *target, const struct report *report,
+                                     struct error *error)
 {
-    for (unsigned format = 0; format < REPORT_FORMATS; format++)
+    json_t *json = record_write(REPORT_FIELDS, report);
+    thorring_status status = THORRING_OK;
+    for (unsigned format = 0; format < REPORT_FORMATS && status == THORRING_OK; format++)
         if (*target->files[format].path && !target->files[format].draft.streams)
-            TRY(save(report, format, &target->files[format], error));
-    return THORRING_OK;
+            status = write_format(&target->files[format], format, json, report, error);
+    json_decref(json);
+    return status;
 }
 
-int report_deliver(const json_t *report, struct report_target *target, bool has_news)
+static int finish(struct report_target *target, const json_t *json, const struct report *report,
+                  bool replaces_files)
 {
     int exit_status = EXIT_OK;
     struct error error;
     for (unsigned format = 0; format < REPORT_FORMATS; format++) {
         struct report_file *file = &target->files[format];
-        if ((file->to_stdout && render(report, format, stdout, &error)) ||
-            (*file->path && has_news && save(report, format, file, &error)))
+        if ((file->to_stdout || (*file->path && replaces_files)) &&
+            write_format(file, format, json, report, &error) != THORRING_OK)
             exit_status = report_error(&error);
     }
-    if ((fflush(stdout) != 0 || ferror(stdout)) &&
-        FAIL_ERRNO(&error, "cannot write to standard output"))
-        exit_status = report_error(&error);
+    return flush_standard_output(&error) == THORRING_OK ? exit_status : report_error(&error);
+}
+
+int report_target_finish(struct report_target *target, const struct report *report,
+                         bool replaces_files)
+{
+    json_t *json = record_write(REPORT_FIELDS, report);
+    const int exit_status = finish(target, json, report, replaces_files);
+    json_decref(json);
     return exit_status;
+}
+
+int report_deliver(const json_t *json, struct report_target *target, bool replaces_files)
+{
+    return finish(target, json, NULL, replaces_files);
 }
 
 void report_target_close(struct report_target *target)

@@ -1,7 +1,7 @@
 #include "app/jobs/train/manifest.h"
 
 #include "app/io/files.h"
-#include "app/records/report.h"
+#include "app/records/fields.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -40,16 +40,29 @@ bool manifest_parse_name(const char *name, uint64_t *step, bool *is_manifest)
     return *is_manifest || strcmp(name, manifest_data_name(&named).text) == 0;
 }
 
-static json_t *hexadecimal(uint64_t hash)
-{
-    return json_sprintf("%016" PRIx64, hash);
-}
+/* Fractions and hashes are stored as text, which every JSON library writes alike. */
+struct stored_manifest {
+    char format[32];
+    unsigned version;
+    json_t *job;
+    uint64_t step, batches;
+    char first_loss[32], loss[32];
+    char file[NAME_MAX + 1];
+    char params_hash[32];
+    uint64_t write_ns;
+};
 
-/* Over the values and not the file's bytes, so that an editor's line ends do no harm. */
+#define STORED(member) FIELD(struct stored_manifest, member)
+static const struct field STORED_FIELDS[] = {
+    {STORED(format)}, {STORED(version)}, {STORED(job)}, {STORED(step)}, {STORED(batches)},
+    {STORED(first_loss)}, {STORED(loss)}, {STORED(file)}, {STORED(params_hash)},
+    {STORED(write_ns)}, {0}};
+
+/* The checksum covers the values and not the file's bytes, so that other line ends do no harm. */
 static json_t *checksum_of(const json_t *manifest)
 {
-    char *text = json_dumps(manifest, JSON_COMPACT | JSON_SORT_KEYS);
-    json_t *checksum = text ? hexadecimal(XXH3_64bits(text, strlen(text))) : NULL;
+    char *text = checked_memory(json_dumps(manifest, JSON_COMPACT | JSON_SORT_KEYS));
+    json_t *checksum = json_sprintf("%016" PRIx64, XXH3_64bits(text, strlen(text)));
     free(text);
     return checksum;
 }
@@ -61,65 +74,74 @@ static json_t *describe(const struct job_identity *job)
                      (json_int_t)job->seed);
 }
 
-/* Fractions are kept as text, which every JSON library writes alike. */
 char *manifest_text(const struct manifest *manifest, const struct job_identity *job)
 {
     const struct position *at = &manifest->position;
-    json_t *json = json_pack(
-        "{ss si so sI sI so so ss so sI}", "format", FORMAT, "version", VERSION, "job",
-        describe(job), "step", (json_int_t)at->step, "batches", (json_int_t)at->batches,
-        "first_loss", json_sprintf("%.17g", at->first_loss), "loss",
-        json_sprintf("%.17g", at->loss), "file", manifest_data_name(manifest).text, "params_hash",
-        hexadecimal(manifest->hash), "write_ns", (json_int_t)manifest->write_ns);
-    char *text = json_object_set_new(json, "checksum", checksum_of(json)) == 0
-                     ? json_dumps(json, JSON_INDENT(1))
-                     : NULL;
+    struct stored_manifest stored = {FORMAT, VERSION, describe(job), at->step, at->batches,
+                                     .write_ns = manifest->write_ns};
+    snprintf(stored.first_loss, sizeof stored.first_loss, "%.17g", at->first_loss);
+    snprintf(stored.loss, sizeof stored.loss, "%.17g", at->loss);
+    snprintf(stored.params_hash, sizeof stored.params_hash, "%016" PRIx64, manifest->hash);
+    COPY_TEXT(stored.file, manifest_data_name(manifest).text);
+    json_t *json = record_write(STORED_FIELDS, &stored);
+    json_object_set_new(json, "checksum", checksum_of(json));
+    char *text = json_dumps(json, JSON_INDENT(1));
     json_decref(json);
+    record_free(STORED_FIELDS, &stored);
     return text;
 }
 
-static thorring_status refuse_other_job(const char *path, const json_t *theirs, const json_t *ours,
-                                        struct error *error)
+static thorring_status check_same_job(const char *path, const json_t *theirs,
+                                      const struct job_identity *job, struct error *error)
 {
+    json_t *ours = describe(job);
+    const bool is_same = json_equal(ours, theirs);
     char *texts[] = {json_dumps(theirs, JSON_ENCODE_ANY), json_dumps(ours, 0)};
-    error_format(
-        error, THORRING_INVALID_ARGUMENT,
-        "%s is from a different job, %.200s, where this is %s; it is left alone, so choose "
-        "another --checkpoint-dir",
-        path, texts[0] ? texts[0] : "", texts[1] ? texts[1] : "");
+    if (!is_same)
+        error_format(error, THORRING_INVALID_ARGUMENT,
+                     "%s is from a different job, %.200s, and this job is %s; the file is left "
+                     "alone, so choose another --checkpoint-dir",
+                     path, texts[0] ? texts[0] : "", texts[1] ? texts[1] : "");
     free(texts[0]);
     free(texts[1]);
-    return THORRING_INVALID_ARGUMENT;
+    json_decref(ours);
+    return is_same ? THORRING_OK : THORRING_INVALID_ARGUMENT;
+}
+
+/* Removes the checksum from `json`. */
+static bool matches_checksum(json_t *json)
+{
+    json_t *claimed = json_incref(json_object_get(json, "checksum"));
+    json_object_del(json, "checksum");
+    json_t *checksum = checksum_of(json);
+    const bool matches = json_equal(claimed, checksum);
+    json_decref(claimed);
+    json_decref(checksum);
+    return matches;
 }
 
 static thorring_status interpret(json_t *json, const char *path, const struct job_identity *job,
                                  struct manifest *manifest, struct error *error)
 {
-    char claimed[32];
-    COPY_TEXT(claimed, text_of(json, "checksum"));
-    json_object_del(json, "checksum");
-    json_t *checksum = checksum_of(json);
-    bool is_whole = checksum && strcmp(json_string_value(checksum), claimed) == 0;
-    json_decref(checksum);
-    if (!is_whole || strcmp(text_of(json, "format"), FORMAT) != 0)
+    /* A later version may give the other keys other types, so these two are read first. */
+    const char *format = "";
+    int version = 0;
+    json_unpack(json, "{ss si}", "format", &format, "version", &version);
+    if (!matches_checksum(json) || strcmp(format, FORMAT) != 0)
         return FAIL(error, THORRING_PROTOCOL_ERROR, "%s does not match its checksum", path);
-    if (number_of(json, "version") != VERSION)
+    if (version != VERSION)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
-                    "%s has format version %.0f, which needs a later thorring; it is left alone",
-                    path, number_of(json, "version"));
-    json_t *ours = describe(job);
-    thorring_status status =
-        json_equal(ours, json_object_get(json, "job"))
-            ? THORRING_OK
-            : refuse_other_job(path, json_object_get(json, "job"), ours, error);
-    json_decref(ours);
-    *manifest = (struct manifest){{(uint64_t)json_integer_value(json_object_get(json, "step")),
-                                   (uint64_t)json_integer_value(json_object_get(json, "batches")),
-                                   strtod(text_of(json, "first_loss"), NULL),
-                                   strtod(text_of(json, "loss"), NULL)},
-                                  strtoull(text_of(json, "params_hash"), NULL, 16),
-                                  (uint64_t)json_integer_value(json_object_get(json, "write_ns"))};
-    return status;
+                    "%s has format version %d, which needs a later thorring; it is left alone",
+                    path, version);
+    TRY(check_same_job(path, json_object_get(json, "job"), job, error));
+    struct stored_manifest stored = {0};
+    if (record_read(STORED_FIELDS, &stored, json, error) != THORRING_OK)
+        return FAIL(error, THORRING_PROTOCOL_ERROR, "%s is damaged: %s", path, error->message);
+    *manifest = (struct manifest){
+        {stored.step, stored.batches, strtod(stored.first_loss, NULL), strtod(stored.loss, NULL)},
+        strtoull(stored.params_hash, NULL, 16), stored.write_ns};
+    record_free(STORED_FIELDS, &stored);
+    return THORRING_OK;
 }
 
 thorring_status manifest_read(const char *path, const struct job_identity *job,

@@ -69,8 +69,9 @@ static void count_step(struct trainer *trainer, const struct vote *votes)
     position->batches += trainer->job.world;
     trainer->state.save_is_due = votes[0].save_is_due;
     const bool is_repeated = position->step < trainer->plan->failed_step;
-    trainer->seconds[is_repeated ? REPEATING : COMPUTING] += trainer->unproven_s[0];
-    trainer->seconds[is_repeated ? REPEATING : COMMUNICATING] += trainer->unproven_s[1];
+    trainer->summary->time.seconds[is_repeated ? REPEATING : COMPUTING] += trainer->unproven_s[0];
+    trainer->summary->time.seconds[is_repeated ? REPEATING : COMMUNICATING] +=
+        trainer->unproven_s[1];
     trainer->unproven_s[0] = trainer->unproven_s[1] = 0;
 }
 
@@ -118,7 +119,7 @@ static thorring_status save(struct trainer *trainer, bool is_last, struct error 
     thorring_status status =
         checkpoint_save(&trainer->store, &state->position, &state->history, error);
     const double cost_s = trainer_lap(trainer);
-    trainer->seconds[SAVING] += cost_s;
+    trainer->summary->time.seconds[SAVING] += cost_s;
     if (status != THORRING_OK && (is_last || !trainer->job.all_know))
         return status;
     trainer->job.all_know = false;
@@ -132,7 +133,7 @@ static thorring_status save(struct trainer *trainer, bool is_last, struct error 
                 error->message);
         return THORRING_OK;
     }
-    trainer->saves++;
+    trainer->summary->checkpoints++;
     job_say(&trainer->job, "train: step %" PRIu64 ", loss %.6g, saved in %s", step,
             state->position.loss, format_seconds(cost_s).text);
     return THORRING_OK;
@@ -144,9 +145,8 @@ thorring_status steps_take(struct trainer *trainer, struct error *error)
     for (;;) {
         const bool is_last = position->step >= trainer->options->steps;
         if (trainer->verdict_ns)
-            json_object_set_new(
-                json_array_get(trainer->failures, json_array_size(trainer->failures) - 1),
-                "recovery_s", json_real(to_seconds(now_ns() - trainer->verdict_ns)));
+            LIST_LAST(trainer->summary->failures).recovery_s =
+                to_seconds(now_ns() - trainer->verdict_ns);
         trainer->verdict_ns = 0;
         if (wants_save(trainer, is_last))
             TRY(save(trainer, is_last, error));

@@ -32,20 +32,18 @@ struct trainer {
     bool holds_result; /* the gradient is the complete average for the next step */
     uint64_t resumed_step;
     uint64_t saved_at_ns;
-    unsigned saves;
 
-    double seconds[ACTIVITIES];
-    double unproven_s[2];       /* computing and communicating, in the step under way */
-    uint64_t since_ns;          /* up to which time has been accounted for */
-    uint64_t verdict_ns;        /* of a failure that no step has followed yet */
-    uint64_t blameless_shrinks; /* they drop nobody, so only a limit ends them */
-    json_t *failures;
+    struct training_summary *summary; /* of this attempt */
+    double unproven_s[2];             /* computing and communicating, in the step under way */
+    uint64_t since_ns;                /* up to which time has been accounted for */
+    uint64_t verdict_ns;              /* of a failure that no step has followed yet */
+    uint64_t blameless_shrinks;       /* they drop nobody, so only a limit ends them */
     thorring_comm *retired;
 };
 
-/* `*result` is the attempt's part of the report, or after an error its "failure", with that part as
- * its "training". */
-thorring_status train_rank(struct benchmark_plan *plan, json_t **result, struct error *error);
+/* Fills `outcome` with the summary of this attempt, and after an error with the failure too. */
+thorring_status train_rank(struct benchmark_plan *plan, struct outcome *outcome,
+                           struct error *error);
 
 /* Both are collective. The first brings a new communicator's ranks to one state. */
 thorring_status steps_settle(struct trainer *trainer, struct error *error);

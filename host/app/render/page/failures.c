@@ -1,138 +1,142 @@
-/* The verdict, and a drill's rows. */
-#include "app/records/drill.h"
-#include "app/records/report.h"
-#include "app/records/saved.h"
+/* The page's sections that show failures: the verdict, a drill's rows, and a training job. */
 #include "app/render/page/markup.h"
-#include "app/render/page/sections.h"
+#include "app/render/page/page.h"
+#include "app/render/page/timeline.h"
+#include "app/render/terminal.h"
 
-static const struct column STATE_COLUMNS[] = {{"rank", "rank"},
-                                              {"exchanges done", "exchanges_done"},
-                                              {"waiting for", "waiting_for"},
-                                              {"saw", "saw"},
-                                              {"its verdict", "kind"},
-                                              {"detect", "detect_s", AS_SECONDS},
-                                              {"abort", "abort_s", AS_SECONDS},
-                                              {"abort forced", "abort_forced"},
-                                              {"abort hung", "abort_hung"}};
+#include <inttypes.h>
 
-static const struct column DRILL_COLUMNS[] = {{"engine", "engine"},
-                                              {"fault", "fault"},
-                                              {"victim", "victim"},
-                                              {"expected", "expected"},
-                                              {"given", "given"},
-                                              {"culprit", "culprit"},
-                                              {"detect", "detect_s", AS_SECONDS},
-                                              {"limit", "limit_s", AS_SECONDS},
-                                              {"abort", "abort_s", AS_SECONDS},
-                                              {"abort forced", "abort_forced"},
-                                              {"abort hung", "abort_hung"},
-                                              {"rebuilt", "rebuilt"},
-                                              {"watchdog", "watchdog"}};
-
-static void put_states(const json_t *failure, FILE *stream)
+static struct cell cell_maybe(const char *heading, struct maybe_int count)
 {
-    const json_t *ranks = json_object_get(failure, "ranks");
-    if (json_array_size(ranks) == 0)
-        return;
-    markup_begin_table(STATE_COLUMNS, LENGTH(STATE_COLUMNS), stream);
-    size_t index;
-    json_t *rank;
-    json_array_foreach(ranks, index, rank) {
-        json_t *row = json_copy(rank);
-        size_t i;
-        json_t *account;
-        json_array_foreach(json_object_get(failure, "accounts"), i, account)
-            if (saved_number(account, "rank") == saved_number(rank, "rank"))
-                json_object_update(row, account);
-        markup_row(row, STATE_COLUMNS, LENGTH(STATE_COLUMNS), stream);
-        json_decref(row);
-    }
-    markup_end_table(stream);
+    return cell_if(count.known, cell_count(heading, count.value));
 }
 
-static void put_failure(const json_t *report, const json_t *failure, FILE *stream)
+static void put_ranks(const struct failure *failure, FILE *stream)
 {
-    const json_t *culprits = json_object_get(failure, "culprits");
-    fputs("<p class=\"notice bad\"><b>", stream);
-    markup_field(failure, "kind", AS_TEXT, stream);
-    for (size_t i = 0; i < json_array_size(culprits); i++) {
-        fputs(i ? ", rank " : ": rank ", stream);
-        markup_value(json_array_get(culprits, i), AS_TEXT, stream);
+    static const struct account no_account;
+    struct table table = {stream};
+    LIST_FOR_EACH(rank, failure->ranks) {
+        const struct account *own = failure_account_of(failure, rank->rank);
+        const bool has_own = own != NULL;
+        own = has_own ? own : &no_account;
+        const struct cell cells[] = {
+            cell_count("rank", rank->rank),
+            cell_maybe("exchanges done", rank->exchanges_done),
+            cell_maybe("waiting for", rank->waiting_for),
+            cell_text("saw", rank->saw),
+            cell_if(has_own, cell_text("its verdict", thorring_failure_name(own->diagnosis.kind))),
+            cell_if(own->detect_s.known, cell_seconds("detect", own->detect_s.value)),
+            cell_if(has_own, cell_seconds("abort", own->abort_s)),
+            cell_if(has_own, cell_flag("abort forced", own->abort_forced)),
+            cell_if(has_own, cell_flag("abort hung", own->abort_hung)),
+        };
+        table_row(&table, cells, LENGTH(cells));
     }
-    if (json_is_array(json_object_get(failure, "link"))) {
-        fputs(": ", stream);
-        markup_link(json_object_get(failure, "link"), stream);
-    }
-    fprintf(stream, "</b> (%s", saved_engine(failure));
-    if (saved_count(failure, "step") > 0)
-        fprintf(stream, ", step %.0f", saved_number(failure, "step"));
-    fprintf(stream, ", %sagreed by a majority)\n", saved_flag(failure, "agreed") ? "" : "not ");
-    markup_text(text_of(failure, "message"), stream);
+    table_end(&table);
+}
+
+static void put_failure(const struct failure *failure, unsigned world, FILE *stream)
+{
+    const struct diagnosis *diagnosis = &failure->diagnosis;
+    fprintf(stream, "<p class=\"notice bad\"><b>%s", thorring_failure_name(diagnosis->kind));
+    LIST_FOR_EACH(culprit, diagnosis->culprits)
+        fprintf(stream, "%s rank %u", culprit == diagnosis->culprits.items ? ":" : ",", *culprit);
+    if (diagnosis->link.known)
+        fprintf(stream, ": %u→%u", diagnosis->link.from, diagnosis->link.to);
+    fprintf(stream, "</b> (%s", thorring_engine_name(failure->engine));
+    if (failure->step > 0)
+        fprintf(stream, ", step %" PRIu64, failure->step);
+    fprintf(stream, ", %sagreed by a majority)\n", failure->agreed ? "" : "not ");
+    markup_text(failure->message, stream);
     fputs("</p>\n", stream);
-    put_states(failure, stream);
-    page_failure_timeline(failure, saved_count(report, "world"), stream);
+    put_ranks(failure, stream);
+    page_failure_timeline(failure, world, stream);
 }
 
-void page_verdict(const json_t *report, FILE *stream)
+void page_verdict(const struct report *report, FILE *stream)
 {
-    const json_t *failure = json_object_get(report, "failure");
-    if (json_is_object(failure)) {
-        fputs("<h2>Verdict</h2>\n", stream);
-        put_failure(report, failure, stream);
-    } else if (*text_of(report, "error")) {
-        fputs("<p class=\"notice bad\"><b>The job ended early.</b>\n", stream);
-        markup_text(text_of(report, "error"), stream);
-        fputs("</p>\n", stream);
+    if (!report->failure) {
+        markup_between("<p class=\"notice bad\"><b>The job ended early.</b>\n", report->error,
+                       "</p>\n", stream);
+        return;
     }
+    fputs("<h2>Verdict</h2>\n", stream);
+    put_failure(report->failure, report->world, stream);
 }
 
-static void put_outcome(const json_t *row, FILE *stream)
+static void put_grade(const struct drill_row *row, FILE *stream)
 {
-    fprintf(stream, " <b class=\"tag %s\">", saved_flag(row, "ok") ? "good" : "bad");
-    markup_field(row, "outcome", AS_TEXT, stream);
-    fputs("</b>", stream);
+    markup_tag(row->ok ? "good" : "bad", drill_grade_name(row->outcome), stream);
 }
 
-static void put_remark(struct drill_remark remark, FILE *stream)
+void page_drill_table(const struct report *report, FILE *stream)
 {
-    if (!*remark.text)
-        return;
-    fputs("<p>", stream);
-    markup_text(remark.text, stream);
-    fputs("</p>\n", stream);
-}
-
-void page_drills(const json_t *report, FILE *stream)
-{
-    const json_t *rows = json_object_get(report, "drills");
-    if (json_array_size(rows) == 0)
-        return;
-    fputs("<h2>Drill</h2>\n", stream);
-    markup_begin_table(DRILL_COLUMNS, LENGTH(DRILL_COLUMNS), stream);
-    fputs("<th></th>", stream);
-    size_t index;
-    const json_t *row;
-    json_array_foreach(rows, index, row) {
-        markup_row(row, DRILL_COLUMNS, LENGTH(DRILL_COLUMNS), stream);
+    struct table table = {stream, "<th></th>"};
+    LIST_FOR_EACH(row, report->drills) {
+        const struct cell cells[] = {
+            cell_text("engine", thorring_engine_name(row->engine)),
+            cell_text("fault", fault_name(row->fault)),
+            cell_count("victim", row->victim),
+            cell_text("expected", thorring_failure_name(row->expected)),
+            cell_if(row->given, cell_text("given", thorring_failure_name(row->given))),
+            cell_maybe("culprit", row->culprit),
+            cell_seconds("detect", row->detect_s),
+            cell_seconds("limit", row->limit_s),
+            cell_seconds("abort", row->abort_s),
+            cell_flag("abort forced", row->abort_forced),
+            cell_flag("abort hung", row->abort_hung),
+            cell_if(row->rebuilt.known, cell_flag("rebuilt", row->rebuilt.value)),
+            cell_flag("watchdog", row->watchdog),
+        };
+        table_row(&table, cells, LENGTH(cells));
         fputs("<td>", stream);
-        put_outcome(row, stream);
+        put_grade(row, stream);
         fputs("</td>", stream);
     }
-    markup_end_table(stream);
-    put_remark(drill_remark_on_aborts(rows), stream);
-    json_array_foreach(rows, index, row)
-        put_remark(drill_remark_on_row(row), stream);
-    json_array_foreach(rows, index, row) {
-        if (!json_is_object(json_object_get(row, "failure")))
+    table_end(&table);
+    markup_between("<p>", remark_on_aborts(report).text, "</p>\n", stream);
+    LIST_FOR_EACH(row, report->drills)
+        markup_between("<p>", remark_on_nccl(row).text, "</p>\n", stream);
+}
+
+void page_drills(const struct report *report, FILE *stream)
+{
+    if (report->drills.count == 0)
+        return;
+    fputs("<h2>Drill</h2>\n", stream);
+    page_drill_table(report, stream);
+    LIST_FOR_EACH(row, report->drills) {
+        if (!row->failure)
             continue;
-        fprintf(stream, "<details%s><summary>%s, ",
-                index == 0 || !saved_flag(row, "ok") ? " open" : "", saved_engine(row));
-        markup_field(row, "fault", AS_TEXT, stream);
-        fputs(" on rank ", stream);
-        markup_field(row, "victim", AS_TEXT, stream);
-        put_outcome(row, stream);
+        fprintf(stream, "<details%s><summary>%s, %s on rank %u",
+                row == report->drills.items || !row->ok ? " open" : "",
+                thorring_engine_name(row->engine), fault_name(row->fault), row->victim);
+        put_grade(row, stream);
         fputs("</summary>\n", stream);
-        put_failure(report, json_object_get(row, "failure"), stream);
+        put_failure(row->failure, report->world, stream);
         fputs("</details>\n", stream);
     }
+}
+
+void page_training(const struct report *report, FILE *stream)
+{
+    if (!*report->training.params_hash && !(report_is_from(report, "train") && report->failure))
+        return;
+    struct text_buffer summary;
+    fputs("<h2>Training</h2>\n", stream);
+    print_training(report, text_buffer_open(&summary));
+    markup_printed(&summary, stream);
+    struct table table = {stream};
+    LIST_FOR_EACH(rank, report->training.model.ranks) {
+        const struct cell cells[] = {
+            cell_count("rank", rank->rank),
+            cell_count("began as", rank->first_rank),
+            cell_text("host", rank->host),
+            cell_text("params_hash", rank->params_hash),
+        };
+        table_row(&table, cells, LENGTH(cells));
+    }
+    table_end(&table);
+    LIST_FOR_EACH(failure, report->training.failures)
+        put_failure(failure, report->world, stream);
 }

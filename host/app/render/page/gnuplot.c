@@ -23,7 +23,7 @@ static thorring_status run(int input, int output, struct error *error)
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    /* In a group of its own, it finishes the last page of a sweep that Ctrl-C ends. */
+    /* In its own process group, gnuplot survives Ctrl-C and finishes a sweep's last page. */
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t pid;
@@ -76,7 +76,7 @@ static thorring_status draw(int input, int output, const char *script, const cha
 thorring_status gnuplot_draw(const char *script, const char *label, FILE *stream,
                              struct error *error)
 {
-    /* Unlike pipes, files in memory cannot fill while each side waits for the other. */
+    /* With pipes, each side could block on a full pipe. Files in memory cannot fill up. */
     int input = memfd_create("script", MFD_CLOEXEC);
     int output = memfd_create("picture", MFD_CLOEXEC);
     thorring_status status = draw(input, output, script, label, stream, error);

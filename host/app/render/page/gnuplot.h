@@ -1,9 +1,9 @@
-/* Running gnuplot. A script holds our own words and numbers, and never a report's text. */
+/* Runs gnuplot. A script can run shell commands, so a report's text must never go into one. */
 #pragma once
 
 #include "base/error.h"
 
-/* Where a script has this as a text, the picture gets the label. */
+/* A script uses this placeholder for the label, which replaces it in the finished picture. */
 #define GNUPLOT_LABEL "THORRING-LABEL"
 
 /* Writes one <svg> element, or nothing. THORRING_UNAVAILABLE if gnuplot is absent or fails. */

@@ -1,8 +1,8 @@
 #include "app/render/page/markup.h"
 
-#include "app/records/saved.h"
-
+#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 void markup_text(const char *text, FILE *stream)
@@ -17,69 +17,98 @@ void markup_text(const char *text, FILE *stream)
     }
 }
 
-static void put_number(double number, enum format format, FILE *stream)
+void markup_between(const char *before, const char *text, const char *after, FILE *stream)
 {
-    uint64_t count = (uint64_t)fmax(number, 0);
-    switch (format) {
-    case AS_TEXT: fprintf(stream, "%.15g", number); break;
-    case AS_BYTES: fputs(format_bytes(count).text, stream); break;
-    case AS_SECONDS:
-        fprintf(stream, "%s%s", number < 0 ? "-" : "",
-                number == 0 ? "0" : format_seconds(fabs(number)).text);
-        break;
-    case AS_RATE: fputs(count ? format_rate(count).text : "0", stream); break;
-    case AS_PERCENT: fprintf(stream, "%.1f%%", number * 100); break;
-    case AS_DECIMAL: fprintf(stream, "%.3f", number); break;
+    if (!text || !*text)
+        return;
+    fputs(before, stream);
+    markup_text(text, stream);
+    fputs(after, stream);
+}
+
+void markup_tag(const char *style, const char *text, FILE *stream)
+{
+    fprintf(stream, " <b class=\"tag %s\">", style);
+    markup_text(text, stream);
+    fputs("</b>", stream);
+}
+
+void markup_printed(struct text_buffer *printed, FILE *stream)
+{
+    char *text = text_buffer_close(printed);
+    markup_between("<pre class=\"scroll\">", text, "</pre>\n", stream);
+    free(text);
+}
+
+struct cell cell_text(const char *heading, const char *text)
+{
+    return (struct cell){heading, text ? text : ""};
+}
+
+struct cell cell_flag(const char *heading, bool value)
+{
+    return cell_text(heading, value ? "yes" : "no");
+}
+
+struct cell cell_count(const char *heading, int64_t count)
+{
+    return (struct cell){heading, .number = quantity_printf("%" PRId64, count)};
+}
+
+struct cell cell_bytes(const char *heading, uint64_t bytes)
+{
+    return (struct cell){heading, .number = format_bytes(bytes)};
+}
+
+struct cell cell_rate(const char *heading, double bps)
+{
+    return (struct cell){heading, .number = format_real_rate(bps)};
+}
+
+struct cell cell_seconds(const char *heading, double seconds)
+{
+    const struct quantity size =
+        seconds == 0 ? (struct quantity){"0"} : format_seconds(fabs(seconds));
+    return (struct cell){heading,
+                         .number = quantity_printf("%s%s", seconds < 0 ? "-" : "", size.text)};
+}
+
+struct cell cell_percent(const char *heading, double fraction)
+{
+    return (struct cell){heading, .number = quantity_printf("%.1f%%", 100 * fraction)};
+}
+
+struct cell cell_if(bool is_known, struct cell cell)
+{
+    return is_known ? cell : (struct cell){cell.heading, cell.text ? "" : NULL};
+}
+
+static const char *alignment(const struct cell *cell)
+{
+    return cell->text ? "" : " class=\"number\"";
+}
+
+void table_row(struct table *table, const struct cell *cells, size_t count)
+{
+    FILE *stream = table->stream;
+    if (!table->has_rows) {
+        fputs("<div class=\"scroll\"><table>\n<tr>", stream);
+        for (size_t i = 0; i < count; i++)
+            fprintf(stream, "<th%s>%s</th>", alignment(&cells[i]), cells[i].heading);
+        fputs(table->more_headings ? table->more_headings : "", stream);
     }
-}
-
-void markup_value(const json_t *value, enum format format, FILE *stream)
-{
-    if (format == AS_TEXT && json_is_string(value))
-        markup_text(json_string_value(value), stream);
-    else if (format == AS_TEXT && json_is_boolean(value))
-        fputs(json_is_true(value) ? "yes" : "no", stream);
-    else if (isnan(saved_value(value)))
-        fputs(MARKUP_NONE, stream);
-    else
-        put_number(saved_value(value), format, stream);
-}
-
-void markup_field(const json_t *object, const char *key, enum format format, FILE *stream)
-{
-    markup_value(json_object_get(object, key), format, stream);
-}
-
-void markup_link(const json_t *link, FILE *stream)
-{
-    markup_value(json_array_get(link, 0), AS_TEXT, stream);
-    fputs("&#8594;", stream);
-    markup_value(json_array_get(link, 1), AS_TEXT, stream);
-}
-
-static const char *alignment(const struct column *column)
-{
-    return column->format == AS_TEXT ? "" : " class=\"number\"";
-}
-
-void markup_begin_table(const struct column *columns, size_t count, FILE *stream)
-{
-    fputs("<div class=\"scroll\"><table>\n<tr>", stream);
-    for (size_t i = 0; i < count; i++)
-        fprintf(stream, "<th%s>%s</th>", alignment(&columns[i]), columns[i].heading);
-}
-
-void markup_row(const json_t *object, const struct column *columns, size_t count, FILE *stream)
-{
+    table->has_rows = true;
     fputs("</tr>\n<tr>", stream);
     for (size_t i = 0; i < count; i++) {
-        fprintf(stream, "<td%s>", alignment(&columns[i]));
-        markup_field(object, columns[i].key, columns[i].format, stream);
-        fputs("</td>", stream);
+        const char *text = cells[i].text ? cells[i].text : cells[i].number.text;
+        fprintf(stream, "<td%s>", alignment(&cells[i]));
+        markup_text(text, stream);
+        fputs(*text ? "</td>" : "&#8211;</td>", stream);
     }
 }
 
-void markup_end_table(FILE *stream)
+void table_end(struct table *table)
 {
-    fputs("</tr>\n</table></div>\n", stream);
+    if (table->has_rows)
+        fputs("</tr>\n</table></div>\n", table->stream);
 }

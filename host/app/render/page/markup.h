@@ -1,29 +1,41 @@
-/* Writing a report's values into HTML and SVG. All of its text goes through markup_text(). */
+/* Writes HTML and SVG. All text from a report must go through markup_text() or a cell. */
 #pragma once
 
-#include "app/io/units.h"
+#include "app/records/fields.h"
+#include "app/render/text.h"
 
-#include <jansson.h>
+/* Escapes `text`. */
+void markup_text(const char *text, FILE *stream);
+/* Escapes `text` and puts it between two pieces of markup. Writes nothing if `text` is empty. */
+void markup_between(const char *before, const char *text, const char *after, FILE *stream);
+/* A small label. `style` is "good", "bad" or "caution". */
+void markup_tag(const char *style, const char *text, FILE *stream);
+/* Closes `printed`, and shows what was printed to it as the terminal would. */
+void markup_printed(struct text_buffer *printed, FILE *stream);
 
-#define MARKUP_NONE "&#8211;"
-
-enum format { AS_TEXT, AS_BYTES, AS_SECONDS, AS_RATE, AS_PERCENT, AS_DECIMAL };
-
-struct column {
-    const char *heading;
-    const char *key;
-    enum format format;
+/* One cell of a table, with its column's heading. An empty cell shows a dash. */
+struct cell {
+    const char *heading; /* markup, and so never a report's text */
+    const char *text;    /* if this is NULL, the cell shows `number` */
+    struct quantity number;
 };
 
-void markup_text(const char *text, FILE *stream);
-/* A dash where the value is missing or does not suit the format. */
-void markup_value(const json_t *value, enum format format, FILE *stream);
-void markup_field(const json_t *object, const char *key, enum format format, FILE *stream);
-/* [from, to]. */
-void markup_link(const json_t *link, FILE *stream);
+struct cell cell_text(const char *heading, const char *text);
+struct cell cell_flag(const char *heading, bool value);
+struct cell cell_count(const char *heading, int64_t count);
+struct cell cell_bytes(const char *heading, uint64_t bytes);
+struct cell cell_rate(const char *heading, double bps);
+struct cell cell_seconds(const char *heading, double seconds);
+struct cell cell_percent(const char *heading, double fraction);
+/* Returns `cell`, emptied unless its value is known. */
+struct cell cell_if(bool is_known, struct cell cell);
 
-/* Leaves the row of headings open, for more. */
-void markup_begin_table(const struct column *columns, size_t count, FILE *stream);
-/* Leaves the row open too. */
-void markup_row(const json_t *object, const struct column *columns, size_t count, FILE *stream);
-void markup_end_table(FILE *stream);
+struct table {
+    FILE *stream;
+    const char *more_headings; /* markup, for the cells that the caller adds to each row, or NULL */
+    bool has_rows;
+};
+
+/* Writes a row, and before the first row the headings. The caller may then add more cells. */
+void table_row(struct table *table, const struct cell *cells, size_t count);
+void table_end(struct table *table);

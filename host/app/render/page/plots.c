@@ -1,17 +1,19 @@
 #include "app/render/page/plots.h"
 
-#include "app/io/units.h"
-#include "app/records/report.h"
-#include "app/records/saved.h"
+#include "app/analysis/curves.h"
 #include "app/render/page/gnuplot.h"
+#include "app/render/text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define NOTHING(what) FAIL(error, THORRING_INVALID_ARGUMENT, "no result has " what " to plot")
+#define NOTHING(what) FAIL(error, NOTHING_TO_PLOT, "no result has " what " to plot")
+/* Over a shorter range than this, marks at powers of ten alone would leave an axis nearly bare. */
+#define WIDE_RANGE_RATIO 2000
 
+/* Colours that readers with colour blindness can tell apart. */
 static const char *const COLOURS[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                       "#e69f00", "#56b4e9", "#6a3d9a", "#555555"};
 
@@ -20,77 +22,64 @@ struct range {
     double most;
 };
 
+static const struct range EMPTY_RANGE = {INFINITY, 0};
+
+/* Both axes are logarithmic, so only positive values count. */
 static void widen(struct range *range, double value)
 {
     if (value > 0 && isfinite(value))
         *range = (struct range){fmin(range->least, value), fmax(range->most, value)};
 }
 
-static struct range range_of(const json_t *all, const char *key)
+/* Gnuplot's numbers for a filled circle, square, triangle, diamond and so on. */
+static int point_type_of(thorring_engine engine)
 {
-    struct range range = {INFINITY, 0};
-    size_t i;
-    const json_t *series;
-    json_array_foreach(all, i, series)
-        for (size_t j = 0; j < json_array_size(series); j++)
-            widen(&range, saved_number(json_array_get(series, j), key));
-    return range;
+    static const int types[] = {7, 5, 9, 13, 11, 15};
+    return types[engine % LENGTH(types)];
 }
 
-static unsigned engine_number(const json_t *result)
+static struct quantity name_of(const struct result *result)
 {
-    unsigned engine = 0;
-    while (thorring_engine_name(engine) &&
-           strcmp(thorring_engine_name(engine), saved_engine(result)) != 0)
-        engine++;
-    return engine;
+    return quantity_printf("%s (%s)", thorring_engine_name(result->engine),
+                           result_device_name(result->device));
 }
 
-/* Gnuplot's filled circle, square, triangle, diamond and so on. */
-static int point_of(const json_t *result)
+const char *describe_devices(const struct report *report)
 {
-    static const int points[] = {7, 5, 9, 13, 11, 15};
-    return points[engine_number(result) % LENGTH(points)];
-}
-
-const char *plot_devices(const json_t *report)
-{
-    const json_t *results = json_object_get(report, "results");
-    const char *device = saved_device(json_array_get(results, 0));
-    for (size_t i = 1; i < json_array_size(results); i++)
-        if (strcmp(saved_device(json_array_get(results, i)), device) != 0)
-            device = "mixed";
-    const json_t *rank = json_array_get(json_object_get(json_array_get(results, 0), "ranks"), 0);
-    if (strstr(text_of(rank, "gpu"), "simulated"))
+    static const char *const descriptions[] = {[THORRING_DEVICE_AUTO] = "an unrecorded device",
+                                               [THORRING_DEVICE_CUDA] = "GPUs",
+                                               [THORRING_DEVICE_CPU] = "the CPU, not a GPU",
+                                               [DEVICE_MIXED] = "different devices"};
+    const struct result *first = report->results.items;
+    if (first->ranks.count > 0 && strstr(first->ranks.items[0].gpu, "simulated"))
         return "a simulator, not a GPU";
-    return strcmp(device, "cpu") == 0     ? "the CPU, not a GPU"
-           : strcmp(device, "cuda") == 0  ? "GPUs"
-           : strcmp(device, "mixed") == 0 ? "different devices"
-                                          : "an unrecorded device";
+    LIST_FOR_EACH(result, report->results)
+        if (result->device != first->device)
+            return descriptions[DEVICE_MIXED];
+    return descriptions[first->device];
 }
 
-static void begin(const json_t *report, const char *name, const char *title, struct range x,
-                  struct range y, size_t curves, FILE *script)
+static void begin_script(const struct report *report, const char *name, const char *title,
+                         struct range x, struct range y, size_t curves, FILE *script)
 {
     fprintf(script,
             "set terminal svg size 960,%" PRIu64
             " dynamic noenhanced font 'sans-serif,13' name '%s' "
             "background 'white'\n"
-            "set title '%s, %" PRIu64 " ranks, on %s' font ',15' offset 0,0.4\n"
+            "set title '%s, %u ranks, on %s' font ',15' offset 0,0.4\n"
             "set label '" GNUPLOT_LABEL "' at graph 0.5,1.025 center textcolor rgb '#666666'\n"
             "set logscale xy\nset xrange [%e:%e]\nset yrange [%e:%e]\n"
             "set border 3 linecolor rgb '#666666'\nset tics nomirror out scale 0.5,0\n"
             "set grid linetype 1 linecolor rgb '#e4e4e4'\nset rmargin 33\n"
             "set key at graph 1.02,1 top left Left reverse samplen 2 font ',12'\n",
-            max_u64(460, 120 + 19 * curves), name, title, saved_count(report, "world"),
-            plot_devices(report), x.least / 1.4, x.most * 1.4, y.least / 1.6, y.most * 1.6);
+            max_u64(460, 120 + 19 * curves), name, title, report->world, describe_devices(report),
+            x.least / 1.4, x.most * 1.4, y.least / 1.6, y.most * 1.6);
 }
 
-/* Over a short range, powers of ten alone would leave the axis nearly bare. */
 static void put_tics(char axis, struct range range, double unit, FILE *script)
 {
     static const double marks[] = {1, 2, 5};
-    size_t count = range.most / range.least < 2000 ? LENGTH(marks) : 1;
+    size_t count = range.most / range.least < WIDE_RANGE_RATIO ? LENGTH(marks) : 1;
     const char *separator = "";
     fprintf(script, "set %ctics (", axis);
     for (int power = (int)floor(log10(range.least)) - 1; power <= log10(range.most) + 1; power++)
@@ -100,63 +89,44 @@ static void put_tics(char axis, struct range range, double unit, FILE *script)
     fputs(")\n", script);
 }
 
-static bool same_curve(const json_t *result, const json_t *other)
+/* The columns are the rate, the median, least and greatest times, and whether the cap is
+ * unreachable. */
+static void put_step_data(size_t number, const curve *points, FILE *script)
 {
-    return engine_number(result) == engine_number(other) &&
-           strcmp(saved_device(result), saved_device(other)) == 0;
-}
-
-/* Rate, median, least, most, and whether the rate is unreachable. */
-static void put_step_data(size_t number, const json_t *series, FILE *script)
-{
-    size_t index;
-    const json_t *result;
     fprintf(script, "$d%zu << END\n", number);
-    json_array_foreach(series, index, result) {
-        double median_s = saved_number(result, "median_s");
-        double min_s = saved_number(result, "min_s");
-        if (saved_count(result, "total_rate_bps") > 0)
-            fprintf(script, "%e %e %e %e %d\n", saved_number(result, "total_rate_bps"), median_s,
-                    min_s > 0 ? min_s : median_s, fmax(saved_number(result, "max_s"), median_s),
-                    saved_flag(result, "unreachable"));
+    for (size_t i = 0; i < points->count; i++) {
+        const struct result *result = points->items[i];
+        if (result->total_rate_bps > 0)
+            fprintf(script, "%e %e %e %e %d\n", (double)result->total_rate_bps, result->median_s,
+                    result->min_s > 0 ? result->min_s : result->median_s,
+                    fmax(result->max_s, result->median_s), result->unreachable);
     }
     fputs("END\n", script);
 }
 
 /* A result with no known rate has no place on the axis, and becomes a level line. */
-static void put_step_curve(size_t number, const json_t *series, FILE *script)
+static void put_step_curve(size_t number, const curve *points, FILE *script)
 {
-    const json_t *first = json_array_get(series, 0);
-    const char *colour = COLOURS[engine_number(first) % LENGTH(COLOURS)];
-    bool rated = false;
-    size_t index;
-    const json_t *result;
-    json_array_foreach(series, index, result) {
-        if (saved_count(result, "total_rate_bps") > 0)
-            rated = true;
-        else
-            fprintf(script, ", %e lc rgb '%s' dashtype 3 lw 1.5 title '%s (%s), no cap'",
-                    saved_number(result, "median_s"), colour, saved_engine(first),
-                    saved_device(first));
-    }
-    if (rated)
+    const struct result *last = points->items[points->count - 1];
+    const char *colour = COLOURS[last->engine % LENGTH(COLOURS)];
+    for (size_t i = 0; i < points->count && points->items[i]->total_rate_bps == 0; i++)
+        fprintf(script, ", %e lc rgb '%s' dashtype 3 lw 1.5 title '%s, no cap'",
+                points->items[i]->median_s, colour, name_of(last).text);
+    if (last->total_rate_bps > 0)
         fprintf(script,
                 ", $d%zu using 1:2:3:4 with yerrorbars lc rgb '%s' pt 0 notitle"
-                ", $d%zu using 1:2 with linespoints lc rgb '%s' lw 2 pt %d ps 0.8 title '%s (%s)'",
-                number, colour, number, colour, point_of(first), saved_engine(first),
-                saved_device(first));
+                ", $d%zu using 1:2 with linespoints lc rgb '%s' lw 2 pt %d ps 0.8 title '%s'",
+                number, colour, number, colour, point_type_of(last->engine), name_of(last).text);
 }
 
-static void put_unreachable(const json_t *all, FILE *script)
+static void mark_unreachable_caps(const curve_list *curves, FILE *script)
 {
     const char *title = "title 'unreachable cap'";
-    size_t i;
-    const json_t *series;
-    json_array_foreach(all, i, series) {
-        bool any = false;
-        for (size_t j = 0; j < json_array_size(series); j++)
-            any |= saved_flag(json_array_get(series, j), "unreachable");
-        if (!any)
+    for (size_t i = 0; i < curves->count; i++) {
+        bool has_any = false;
+        LIST_FOR_EACH(point, curves->items[i])
+            has_any |= (*point)->unreachable;
+        if (!has_any)
             continue;
         fprintf(script, ", $d%zu using 1:($5 > 0 ? $2 : NaN) with points lc 'black' pt 2 ps 1.8 %s",
                 i, title);
@@ -164,61 +134,43 @@ static void put_unreachable(const json_t *all, FILE *script)
     }
 }
 
-/* In order of rate, with the unknown ones first. */
-static json_t *step_series(const json_t *report)
+static thorring_status script_step_time(const struct report *report, const curve_list *curves,
+                                        FILE *script, struct error *error)
 {
-    uint64_t bytes = saved_largest_size(report);
-    json_t *largest = json_array();
-    size_t index;
-    json_t *result;
-    json_array_foreach(json_object_get(report, "results"), index, result) {
-        if (saved_count(result, "bytes") != bytes)
-            continue;
-        json_t *copy = json_copy(result);
-        json_object_set_new(copy, "order",
-                            json_integer((json_int_t)saved_count(result, "total_rate_bps") + 1));
-        json_array_append_new(largest, copy);
-    }
-    json_t *all = saved_series(largest, same_curve, "order");
-    json_decref(largest);
-    return all;
-}
-
-static thorring_status script_step_time(const json_t *report, const json_t *all, FILE *script,
-                                        struct error *error)
-{
-    uint64_t bytes = saved_largest_size(report);
-    double bits = 8 * (double)bytes * ring_share(saved_number(report, "world"));
-    struct range x = range_of(all, "total_rate_bps");
-    struct range y = range_of(all, "median_s");
-    if (x.most < 1)
+    const uint64_t bytes = report_largest_size(report);
+    const double bits = 8 * (double)bytes * ring_share(report->world);
+    struct range x = EMPTY_RANGE;
+    struct range y = EMPTY_RANGE;
+    LIST_FOR_EACH(points, *curves)
+        LIST_FOR_EACH(point, *points) {
+            widen(&x, (double)(*point)->total_rate_bps);
+            widen(&y, (*point)->median_s);
+        }
+    if (x.most == 0)
         return NOTHING("a link rate");
     widen(&y, bits / x.least);
     widen(&y, bits / x.most);
-    if (y.most == 0)
-        return NOTHING("a step time");
     char title[64];
     snprintf(title, sizeof title, "Step time for %s", format_bytes(bytes).text);
-    begin(report, "step_time", title, x, y, json_array_size(all), script);
+    begin_script(report, "step_time", title, x, y, curves->count, script);
     put_tics('x', x, 1e9, script);
     put_tics('y', y, 1, script);
-    size_t index;
-    const json_t *series;
-    json_array_foreach(all, index, series)
-        put_step_data(index, series, script);
+    for (size_t i = 0; i < curves->count; i++)
+        put_step_data(i, &curves->items[i], script);
     fprintf(script,
             "set xlabel 'link rate, all lanes together (Gbit/s)'\nset ylabel 'step time (s)'\n"
             "plot %e / x lc rgb '#888888' dashtype 2 lw 2 %s",
             bits, bits > 0 ? "title 'ideal'" : "notitle");
-    json_array_foreach(all, index, series)
-        put_step_curve(index, series, script);
-    put_unreachable(all, script);
+    for (size_t i = 0; i < curves->count; i++)
+        put_step_curve(i, &curves->items[i], script);
+    mark_unreachable_caps(curves, script);
     return THORRING_OK;
 }
 
+/* At most ten marks, at powers of two. */
 static void put_size_tics(struct range range, FILE *script)
 {
-    int first = (int)floor(log2(fmax(range.least, 1)));
+    int first = (int)floor(log2(range.least));
     int last = (int)ceil(log2(range.most));
     fputs("set xtics (", script);
     for (int power = first; power <= last; power += (last - first) / 9 + 1)
@@ -227,13 +179,13 @@ static void put_size_tics(struct range range, FILE *script)
     fputs(")\n", script);
 }
 
-/* Series under one cap share a colour. */
-static const char *colour_of_cap(const json_t *all, uint64_t cap_bps)
+/* Caps take the colours in order of first appearance. Any caps left over share the last colour. */
+static const char *colour_of_cap(const curve_list *curves, uint64_t cap_bps)
 {
     uint64_t seen[LENGTH(COLOURS)];
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(all) && count < LENGTH(seen) - 1; i++) {
-        uint64_t bps = saved_count(json_array_get(json_array_get(all, i), 0), "link_rate_bps");
+    for (size_t i = 0; i < curves->count && count < LENGTH(seen) - 1; i++) {
+        uint64_t bps = curves->items[i].items[0]->link_rate_bps;
         if (bps == cap_bps)
             break;
         size_t place = 0;
@@ -245,70 +197,63 @@ static const char *colour_of_cap(const json_t *all, uint64_t cap_bps)
     return COLOURS[count];
 }
 
-static thorring_status script_busbw(const json_t *report, const json_t *all, FILE *script,
-                                    struct error *error)
+static thorring_status script_busbw(const struct report *report, const curve_list *curves,
+                                    FILE *script, struct error *error)
 {
-    struct range x = range_of(all, "bytes");
-    struct range y = range_of(all, "busbw_GBps");
-    if (x.most < 1 || y.most == 0)
-        return NOTHING("a bandwidth");
-    begin(report, "busbw", "Bus bandwidth", x, y, json_array_size(all), script);
-    put_size_tics(x, script);
-    put_tics('y', y, 1, script);
-    size_t index;
-    const json_t *series;
-    json_array_foreach(all, index, series) {
-        fprintf(script, "$d%zu << END\n", index);
-        for (size_t i = 0; i < json_array_size(series); i++)
-            fprintf(script, "%e %e\n", number_of(json_array_get(series, i), "bytes"),
-                    number_of(json_array_get(series, i), "busbw_GBps"));
+    struct range x = EMPTY_RANGE;
+    struct range y = EMPTY_RANGE;
+    for (size_t i = 0; i < curves->count; i++) {
+        fprintf(script, "$d%zu << END\n", i);
+        LIST_FOR_EACH(point, curves->items[i]) {
+            widen(&x, (double)(*point)->bytes);
+            widen(&y, (*point)->busbw_GBps);
+            fprintf(script, "%e %e\n", (double)(*point)->bytes, (*point)->busbw_GBps);
+        }
         fputs("END\n", script);
     }
+    if (y.most == 0)
+        return NOTHING("a bandwidth");
+    begin_script(report, "busbw", "Bus bandwidth", x, y, curves->count, script);
+    put_size_tics(x, script);
+    put_tics('y', y, 1, script);
     fputs("set xlabel 'gradient size'\nset ylabel 'busbw (GB/s)'\nset key maxcols 1\nplot ",
           script);
-    json_array_foreach(all, index, series) {
-        const json_t *first = json_array_get(series, 0);
-        uint64_t cap_bps = saved_count(first, "link_rate_bps");
-        fprintf(script,
-                "%s$d%zu with linespoints lc rgb '%s' lw 1.5 dashtype %u pt %d ps 0.7 "
-                "title '%s (%s), %s'",
-                index ? ", " : "", index, colour_of_cap(all, cap_bps), engine_number(first) + 1,
-                point_of(first), saved_engine(first), saved_device(first),
-                cap_bps ? format_rate(cap_bps).text : "no cap");
+    for (size_t i = 0; i < curves->count; i++) {
+        const struct result *first = curves->items[i].items[0];
+        const uint64_t cap_bps = first->link_rate_bps;
+        fprintf(
+            script,
+            "%s$d%zu with linespoints lc rgb '%s' lw 1.5 dashtype %u pt %d ps 0.7 title '%s, %s'",
+            i ? ", " : "", i, colour_of_cap(curves, cap_bps), first->engine + 1,
+            point_type_of(first->engine), name_of(first).text,
+            cap_bps ? format_rate(cap_bps).text : "no cap");
     }
     return THORRING_OK;
 }
 
-typedef thorring_status script_writer(const json_t *report, const json_t *all, FILE *script,
-                                      struct error *error);
-
-/* Takes `all`. */
-static thorring_status plot(const json_t *report, json_t *all, script_writer *write_script,
-                            FILE *stream, struct error *error)
+static thorring_status plot(const struct report *report, enum curve_axis axis, FILE *stream,
+                            struct error *error)
 {
-    char *text = NULL;
-    size_t length;
-    FILE *script = open_memstream(&text, &length);
-    thorring_status status = script ? write_script(report, all, script, error) : FAIL_MEMORY(error);
-    if (script) {
-        fputc('\n', script);
-        if (fclose(script) != 0)
-            status = FAIL_MEMORY(error);
-    }
+    struct text_buffer buffer;
+    FILE *script = text_buffer_open(&buffer);
+    curve_list curves = curves_of(report, axis);
+    thorring_status status =
+        (axis == BY_RATE ? script_step_time : script_busbw)(report, &curves, script, error);
+    curves_free(&curves);
+    fputc('\n', script);
+    char *text = text_buffer_close(&buffer);
     if (status == THORRING_OK)
-        status = gnuplot_draw(text, text_of(report, "label"), stream, error);
+        status = gnuplot_draw(text, report->label ? report->label : "", stream, error);
     free(text);
-    json_decref(all);
     return status;
 }
 
-thorring_status plot_step_time(const json_t *report, FILE *stream, struct error *error)
+thorring_status plot_step_time(const struct report *report, FILE *stream, struct error *error)
 {
-    return plot(report, step_series(report), script_step_time, stream, error);
+    return plot(report, BY_RATE, stream, error);
 }
 
-thorring_status plot_busbw(const json_t *report, FILE *stream, struct error *error)
+thorring_status plot_busbw(const struct report *report, FILE *stream, struct error *error)
 {
-    json_t *all = saved_series(json_object_get(report, "results"), saved_same_setup, "bytes");
-    return plot(report, all, script_busbw, stream, error);
+    return plot(report, BY_SIZE, stream, error);
 }

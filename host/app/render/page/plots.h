@@ -1,14 +1,15 @@
-/* The plots, as SVG. THORRING_INVALID_ARGUMENT where the report has nothing to plot. */
+/* Draws a report's plots as SVG, with gnuplot. */
 #pragma once
 
-#include "base/error.h"
+#include "app/records/report.h"
 
-#include <jansson.h>
+/* The status when no result has the figures that a plot needs. */
+#define NOTHING_TO_PLOT THORRING_INVALID_ARGUMENT
 
-/* Against the total link rate, at the largest size. */
-thorring_status plot_step_time(const json_t *report, FILE *stream, struct error *error);
-/* Against size. */
-thorring_status plot_busbw(const json_t *report, FILE *stream, struct error *error);
+/* Step time against total link rate, at the largest size. */
+thorring_status plot_step_time(const struct report *report, FILE *stream, struct error *error);
+/* Bus bandwidth against size. */
+thorring_status plot_busbw(const struct report *report, FILE *stream, struct error *error);
 
-/* "the CPU", "GPUs" and so on: where the report's results were summed. */
-const char *plot_devices(const json_t *report);
+/* Where the results were summed, such as "GPUs". The report must have a result. */
+const char *describe_devices(const struct report *report);

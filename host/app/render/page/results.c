@@ -1,201 +1,178 @@
-/* The results, and where each one's time went. */
-#include "app/records/saved.h"
+/* The page's sections on the results, and on where each result's time went. */
 #include "app/render/page/markup.h"
-#include "app/render/page/sections.h"
+#include "app/render/page/page.h"
+#include "app/render/page/timeline.h"
+#include "app/render/terminal.h"
 
+#include <inttypes.h>
 #include <math.h>
 
-static const struct column RESULT_COLUMNS[] = {{"engine", "engine"},
-                                               {"device", "device"},
-                                               {"size", "bytes", AS_BYTES},
-                                               {"lanes", "lane_count"},
-                                               {"lane speed", "lane_speed_bps", AS_RATE},
-                                               {"lane cap", "link_rate_bps", AS_RATE},
-                                               {"total rate", "total_rate_bps", AS_RATE},
-                                               {"median", "median_s", AS_SECONDS},
-                                               {"min", "min_s", AS_SECONDS},
-                                               {"max", "max_s", AS_SECONDS},
-                                               {"ideal", "ideal_s", AS_SECONDS},
-                                               {"efficiency", "efficiency", AS_PERCENT},
-                                               {"busbw GB/s", "busbw_GBps", AS_DECIMAL}};
+/* Just under 100, so that rounding cannot wrap a row's bars onto a second line. */
+#define FULL_BAR_PERCENT 99.5
 
-static const struct column LINK_COLUMNS[] = {{"from rank", "rank"},
-                                             {"host", "host"},
-                                             {"lane cap", "link_rate_bps", AS_RATE},
-                                             {"busy", "link_busy", AS_PERCENT},
-                                             {"carried", "sent_bps", AS_RATE}};
-
-/* The headings are also the bars' classes. */
-static const struct column TIME_COLUMNS[] = {{"waiting", "waiting_s", AS_SECONDS},
-                                             {"wire", "wire_s", AS_SECONDS},
-                                             {"copying", "copy_s", AS_SECONDS},
-                                             {"adding", "add_s", AS_SECONDS}};
-
-static bool has_slow_link(const json_t *result)
+static void put_findings(const struct result *result, FILE *stream)
 {
-    return json_array_size(json_object_get(result, "slow_link")) == 2;
-}
-
-static bool has_late_rank(const json_t *result)
-{
-    return saved_number(result, "late_rank") >= 0;
-}
-
-static void put_findings(const json_t *result, FILE *stream)
-{
-    if (saved_count(result, "wrong") > 0)
-        fprintf(stream, " <b class=\"tag bad\">%.0f wrong</b>", saved_number(result, "wrong"));
-    if (has_slow_link(result)) {
-        fputs(" <b class=\"tag bad\">slow link ", stream);
-        markup_link(json_object_get(result, "slow_link"), stream);
-        fputs("</b>", stream);
-    }
-    if (has_late_rank(result))
-        fprintf(stream, " <b class=\"tag bad\">late rank %.0f</b>",
-                saved_number(result, "late_rank"));
-    if (saved_flag(result, "unreachable"))
+    if (result->wrong > 0)
+        markup_tag("bad", quantity_printf("%" PRIu64 " wrong", result->wrong).text, stream);
+    if (result->slow_link.known)
+        markup_tag(
+            "bad",
+            quantity_printf("slow link %u→%u", result->slow_link.from, result->slow_link.to).text,
+            stream);
+    if (result->late_rank.known)
+        markup_tag("bad", quantity_printf("late rank %" PRId64, result->late_rank.value).text,
+                   stream);
+    if (result->unreachable)
         fputs(" <b class=\"tag\" title=\"The cap is above the lanes' speed\">unreachable</b>",
               stream);
-    if (saved_flag(result, "host_limited"))
+    if (result->host_limited)
         fputs(" <b class=\"tag\" title=\"The host was the limit, not the link\">host-limited</b>",
               stream);
 }
 
-void page_results(const json_t *report, FILE *stream)
+static struct cell cell_known_rate(const char *heading, uint64_t bps)
 {
-    const json_t *results = json_object_get(report, "results");
-    if (json_array_size(results) == 0)
-        return;
-    fputs("<h2>Results</h2>\n<p class=\"key\">The ideal is 2(N-1)/N &#215; size over the total "
-          "rate, which is that of all the slowest link's lanes.</p>\n",
-          stream);
-    markup_begin_table(RESULT_COLUMNS, LENGTH(RESULT_COLUMNS), stream);
-    fputs("<th></th>", stream);
-    size_t index;
-    const json_t *result;
-    json_array_foreach(results, index, result) {
-        markup_row(result, RESULT_COLUMNS, LENGTH(RESULT_COLUMNS), stream);
+    return cell_if(bps > 0, cell_rate(heading, (double)bps));
+}
+
+void page_result_table(const struct report *report, FILE *stream)
+{
+    struct table table = {stream, "<th></th>"};
+    LIST_FOR_EACH(result, report->results) {
+        const struct cell cells[] = {
+            cell_text("engine", thorring_engine_name(result->engine)),
+            cell_text("device", result_device_name(result->device)),
+            cell_bytes("size", result->bytes),
+            cell_count("lanes", result->lane_count),
+            cell_known_rate("lane speed", result->lane_speed_bps),
+            cell_known_rate("lane cap", result->link_rate_bps),
+            cell_known_rate("total rate", result->total_rate_bps),
+            cell_seconds("median", result->median_s),
+            cell_seconds("min", result->min_s),
+            cell_seconds("max", result->max_s),
+            cell_if(result->ideal_s > 0, cell_seconds("ideal", result->ideal_s)),
+            cell_if(result->efficiency > 0, cell_percent("efficiency", result->efficiency)),
+            {"busbw GB/s", .number = quantity_printf("%.3f", result->busbw_GBps)},
+        };
+        table_row(&table, cells, LENGTH(cells));
         fputs("<td class=\"wraps\">", stream);
         put_findings(result, stream);
+        markup_between(" ", remark_on_method(result).text, "", stream);
         fputs("</td>", stream);
     }
-    markup_end_table(stream);
+    table_end(&table);
 }
 
-static void put_bar(const char *kind, double value, double most, FILE *stream)
+void page_results(const struct report *report, FILE *stream)
 {
-    if (value > 0)
-        fprintf(stream, "<i class=\"%s\" style=\"width:%.1f%%\"></i>", kind, 99.5 * value / most);
-}
-
-static void put_lanes(const json_t *rank, FILE *stream)
-{
-    size_t index;
-    const json_t *lane;
-    json_array_foreach(json_object_get(rank, "lanes"), index, lane) {
-        fputs(index ? ", <span>" : "<span>", stream);
-        markup_field(lane, "name", AS_TEXT, stream);
-        fputs(" ", stream);
-        markup_field(lane, "sent_bytes", AS_BYTES, stream);
-        fputs("</span>", stream);
-    }
-}
-
-static void put_links(const json_t *result, FILE *stream)
-{
-    const json_t *ranks = json_object_get(result, "ranks");
-    double slow = saved_value(json_array_get(json_object_get(result, "slow_link"), 0));
-    double most = 0;
-    size_t index;
-    const json_t *rank;
-    json_array_foreach(ranks, index, rank)
-        most = fmax(most, saved_number(rank, "sent_bps"));
-    fputs("<h3>Each link, to the next rank</h3>\n", stream);
-    markup_begin_table(LINK_COLUMNS, LENGTH(LINK_COLUMNS), stream);
-    fputs("<th></th><th>sent on each lane</th>", stream);
-    json_array_foreach(ranks, index, rank) {
-        markup_row(rank, LINK_COLUMNS, LENGTH(LINK_COLUMNS), stream);
-        fputs("<td class=\"bars short\">", stream);
-        put_bar(slow == (double)index ? "stall" : "wire", saved_number(rank, "sent_bps"), most,
-                stream);
-        fputs("</td><td class=\"wraps\">", stream);
-        put_lanes(rank, stream);
-        fputs("</td>", stream);
-    }
-    markup_end_table(stream);
-}
-
-static double total_time(const json_t *rank)
-{
-    double total_s = 0;
-    for (size_t i = 0; i < LENGTH(TIME_COLUMNS); i++)
-        total_s += fmax(saved_number(json_object_get(rank, "time"), TIME_COLUMNS[i].key), 0);
-    return total_s;
-}
-
-static void put_times(const json_t *ranks, FILE *stream)
-{
-    static const struct column who[] = {{"rank", "rank"}, {"late by", "late_s", AS_SECONDS}};
-    double most = 0;
-    size_t index;
-    const json_t *rank;
-    json_array_foreach(ranks, index, rank)
-        most = fmax(most, total_time(rank));
-    if (most == 0)
+    if (report->results.count == 0)
         return;
-    fputs("<h3>Each rank's time</h3>\n", stream);
-    markup_begin_table(who, LENGTH(who), stream);
-    for (size_t i = 0; i < LENGTH(TIME_COLUMNS); i++)
-        fprintf(stream, "<th class=\"number\"><i class=\"%s\"></i>%s</th>", TIME_COLUMNS[i].heading,
-                TIME_COLUMNS[i].heading);
-    fputs("<th></th>", stream);
-    json_array_foreach(ranks, index, rank) {
-        const json_t *time = json_object_get(rank, "time");
-        markup_row(rank, who, LENGTH(who), stream);
-        for (size_t i = 0; i < LENGTH(TIME_COLUMNS); i++) {
-            fputs("<td class=\"number\">", stream);
-            markup_field(time, TIME_COLUMNS[i].key, AS_SECONDS, stream);
-            fputs("</td>", stream);
-        }
-        fputs("<td class=\"bars\">", stream);
-        for (size_t i = 0; i < LENGTH(TIME_COLUMNS); i++)
-            put_bar(TIME_COLUMNS[i].heading, saved_number(time, TIME_COLUMNS[i].key), most, stream);
-        fputs("</td>", stream);
-    }
-    markup_end_table(stream);
+    fputs(
+        "<h2>Results</h2>\n<p class=\"key\">The ideal time is 2(N-1)/N &#215; size, divided by the "
+        "total rate. The total rate is the sum over the lanes of the slowest link.</p>\n",
+        stream);
+    page_result_table(report, stream);
+    struct text_buffer example;
+    print_example(report, text_buffer_open(&example));
+    markup_printed(&example, stream);
 }
 
-static void put_detail(const json_t *result, bool open, FILE *stream)
+static void put_bar(const char *style, double value, double full_value, FILE *stream)
 {
-    uint64_t cap_bps = saved_count(result, "link_rate_bps");
-    fprintf(stream, "<details%s><summary>%s (%s), %s, %s%s: ", open ? " open" : "",
-            saved_engine(result), saved_device(result),
-            format_bytes(saved_count(result, "bytes")).text,
-            cap_bps ? format_rate(cap_bps).text : "no cap", cap_bps ? " a lane" : "");
-    markup_field(result, "median_s", AS_SECONDS, stream);
+    if (value > 0 && full_value > 0)
+        fprintf(stream, "<i class=\"%s\" style=\"width:%.1f%%\"></i>", style,
+                FULL_BAR_PERCENT * value / full_value);
+}
+
+static void put_links(const struct result *result, FILE *stream)
+{
+    struct table table = {stream, "<th></th><th>sent on each lane</th>"};
+    double most_bps = 0;
+    LIST_FOR_EACH(rank, result->ranks)
+        most_bps = fmax(most_bps, rank->sent_bps);
+    fputs("<h3>Each link, to the next rank</h3>\n", stream);
+    LIST_FOR_EACH(rank, result->ranks) {
+        const struct cell cells[] = {
+            cell_count("from rank", rank->rank),
+            cell_text("host", rank->host),
+            cell_known_rate("lane cap", rank->link_rate_bps),
+            cell_if(rank->link_busy.known, cell_percent("busy", rank->link_busy.value)),
+            cell_rate("carried", rank->sent_bps),
+        };
+        const bool is_slow = result->slow_link.known && result->slow_link.from == rank->rank;
+        table_row(&table, cells, LENGTH(cells));
+        fputs("<td class=\"bars short\">", stream);
+        put_bar(is_slow ? "stall" : "wire", rank->sent_bps, most_bps, stream);
+        fputs("</td><td class=\"wraps\">", stream);
+        LIST_FOR_EACH(lane, rank->lanes) {
+            fputs(lane == rank->lanes.items ? "<span>" : ", <span>", stream);
+            markup_text(lane->name, stream);
+            fprintf(stream, " %s</span>", format_bytes(lane->sent_bytes).text);
+        }
+        fputs("</td>", stream);
+    }
+    table_end(&table);
+}
+
+static void put_times(const struct result *result, FILE *stream)
+{
+    struct table table = {stream, "<th></th>"};
+    double most_s = 0;
+    LIST_FOR_EACH(rank, result->ranks)
+        most_s = fmax(most_s, rank->time.waiting_s + rank->time.wire_s + rank->time.copy_s.value +
+                                  rank->time.add_s.value);
+    fputs("<h3>Each rank's time</h3>\n", stream);
+    LIST_FOR_EACH(rank, result->ranks) {
+        const struct time_split *time = &rank->time;
+        const struct cell cells[] = {
+            cell_count("rank", rank->rank),
+            cell_seconds("late by", rank->late_s),
+            cell_seconds("<i class=\"waiting\"></i>waiting", time->waiting_s),
+            cell_seconds("<i class=\"wire\"></i>wire", time->wire_s),
+            cell_if(time->copy_s.known,
+                    cell_seconds("<i class=\"copying\"></i>copying", time->copy_s.value)),
+            cell_if(time->add_s.known,
+                    cell_seconds("<i class=\"adding\"></i>adding", time->add_s.value)),
+        };
+        table_row(&table, cells, LENGTH(cells));
+        fputs("<td class=\"bars\">", stream);
+        put_bar("waiting", time->waiting_s, most_s, stream);
+        put_bar("wire", time->wire_s, most_s, stream);
+        put_bar("copying", time->copy_s.value, most_s, stream);
+        put_bar("adding", time->add_s.value, most_s, stream);
+        fputs("</td>", stream);
+    }
+    table_end(&table);
+}
+
+static void put_detail(const struct result *result, bool is_open, FILE *stream)
+{
+    const uint64_t cap_bps = result->link_rate_bps;
+    fprintf(stream, "<details%s><summary>%s (%s), %s, %s%s: %s", is_open ? " open" : "",
+            thorring_engine_name(result->engine), result_device_name(result->device),
+            format_bytes(result->bytes).text, cap_bps ? format_rate(cap_bps).text : "no cap",
+            cap_bps ? " a lane" : "", format_seconds(result->median_s).text);
     put_findings(result, stream);
     fputs("</summary>\n", stream);
     put_links(result, stream);
-    put_times(json_object_get(result, "ranks"), stream);
+    put_times(result, stream);
     page_result_timeline(result, stream);
     fputs("</details>\n", stream);
 }
 
-void page_details(const json_t *report, FILE *stream)
+void page_details(const struct report *report, FILE *stream)
 {
-    uint64_t largest = saved_largest_size(report);
+    const uint64_t largest_bytes = report_largest_size(report);
     size_t shown = 0;
-    size_t index;
-    const json_t *result;
-    json_array_foreach(json_object_get(report, "results"), index, result) {
-        bool blames = has_slow_link(result) || has_late_rank(result);
-        bool is_largest = saved_count(result, "bytes") == largest;
-        if (!blames && !is_largest)
-            continue;
-        if (shown == 0)
-            fputs("<h2>Where the time goes</h2>\n<p class=\"key\">For the largest size, and for "
-                  "each result that names a slow link or a late rank.</p>\n",
-                  stream);
-        put_detail(result, shown++ == 0 || (blames && is_largest), stream);
+    if (report->results.count > 0)
+        fputs("<h2>Where the time goes</h2>\n<p class=\"key\">For the largest size, and for each "
+              "result "
+              "that names a slow link or a late rank.</p>\n",
+              stream);
+    LIST_FOR_EACH(result, report->results) {
+        const bool names_a_cause = result->slow_link.known || result->late_rank.known;
+        const bool is_largest = result->bytes == largest_bytes;
+        if (names_a_cause || is_largest)
+            put_detail(result, shown++ == 0 || (names_a_cause && is_largest), stream);
     }
 }

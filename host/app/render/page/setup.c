@@ -1,76 +1,66 @@
-/* What the figures were measured on. */
-#include "app/records/report.h"
-#include "app/records/saved.h"
+/* The page's section on hosts, versions and settings. */
 #include "app/render/page/markup.h"
-#include "app/render/page/sections.h"
+#include "app/render/page/page.h"
 
-static const struct column HOST_COLUMNS[] = {{"rank", "rank"},
-                                             {"host", "host"},
-                                             {"device", "device"},
-                                             {"GPU", "gpu"},
-                                             {"path", "path"},
-                                             {"peak memory", "peak_rss_bytes", AS_BYTES},
-                                             {"clock offset", "clock_offset_s", AS_SECONDS}};
-
-static void put_hosts(const json_t *ranks, FILE *stream)
+static void put_hosts(const struct result *result, FILE *stream)
 {
-    if (json_array_size(ranks) == 0)
-        return;
-    fputs("<h2>Hosts</h2>\n<p class=\"key\">As in the first result. A clock offset is the rank's "
-          "UTC clock minus rank 0's.</p>\n",
+    struct table table = {stream};
+    fputs("<h2>Hosts</h2>\n<p class=\"key\">These are the hosts of the first result. A clock "
+          "offset is "
+          "the rank's UTC clock minus rank 0's.</p>\n",
           stream);
-    markup_begin_table(HOST_COLUMNS, LENGTH(HOST_COLUMNS), stream);
-    size_t index;
-    const json_t *rank;
-    json_array_foreach(ranks, index, rank)
-        markup_row(rank, HOST_COLUMNS, LENGTH(HOST_COLUMNS), stream);
-    markup_end_table(stream);
-}
-
-static void put_entry(const char *name, const json_t *value, FILE *stream)
-{
-    fputs("<dt>", stream);
-    markup_text(name, stream);
-    fputs("</dt><dd>", stream);
-    markup_value(value, AS_TEXT, stream);
-    fputs("</dd>\n", stream);
-}
-
-/* Each text that `key` has in any result. */
-static void put_distinct(const char *name, const json_t *results, const char *key, FILE *stream)
-{
-    json_t *seen = json_object();
-    size_t index;
-    const json_t *result;
-    json_array_foreach(results, index, result) {
-        const char *text = text_of(result, key);
-        if (*text && !json_object_get(seen, text))
-            put_entry(name, json_object_get(result, key), stream);
-        json_object_set(seen, text, json_true());
+    LIST_FOR_EACH(rank, result->ranks) {
+        const struct cell cells[] = {
+            cell_count("rank", rank->rank),
+            cell_text("host", rank->host),
+            cell_text("device", thorring_device_name(rank->device)),
+            cell_text("GPU", rank->gpu),
+            cell_if(rank->path, cell_text("path", thorring_path_name(rank->path))),
+            cell_bytes("peak memory", rank->peak_rss_bytes),
+            cell_seconds("clock offset", rank->clock_offset_s),
+        };
+        table_row(&table, cells, LENGTH(cells));
     }
-    json_decref(seen);
+    table_end(&table);
 }
 
-void page_setup(const json_t *report, FILE *stream)
+static void put_entry(const char *name, const char *value, FILE *stream)
 {
-    const json_t *results = json_object_get(report, "results");
-    json_t *settings = json_object_get(report, "settings");
-    put_hosts(json_object_get(json_array_get(results, 0), "ranks"), stream);
+    if (!*value)
+        return;
+    markup_between("<dt>", name, "</dt>", stream);
+    markup_between("<dd>", value, "</dd>\n", stream);
+}
+
+/* Lists each value once, however many results have that value. */
+static void put_result_settings(const struct report *report, FILE *stream)
+{
+    struct dictionary seen = {0};
+    LIST_FOR_EACH(result, report->results) {
+        const char *const entries[][2] = {{"NCCL", result->nccl_version},
+                                          {"values", result->dtype},
+                                          {"operation", thorring_op_name(result->op)},
+                                          {"rate held by", result->shaping}};
+        for (size_t i = 0; i < LENGTH(entries); i++) {
+            if (!dictionary_get(&seen, entries[i][1]))
+                put_entry(entries[i][0], entries[i][1], stream);
+            dictionary_set(&seen, entries[i][1], "");
+        }
+    }
+    dictionary_free(&seen);
+}
+
+void page_setup(const struct report *report, FILE *stream)
+{
+    if (report->results.count > 0)
+        put_hosts(report->results.items, stream);
     fputs("<h2>Versions and settings</h2>\n<dl>\n", stream);
-    put_entry("thorring", json_object_get(report, "version"), stream);
-    put_distinct("NCCL", results, "nccl_version", stream);
-    put_distinct("values", results, "dtype", stream);
-    put_distinct("operation", results, "op", stream);
-    put_distinct("rate held by", results, "shaping", stream);
-    const char *name;
-    const json_t *value;
-    json_object_foreach(settings, name, value)
-        put_entry(name, value, stream);
-    size_t index;
-    json_array_foreach(json_object_get(report, "skipped"), index, value) {
-        char left_out[64];
-        snprintf(left_out, sizeof left_out, "%s was left out", saved_engine(value));
-        put_entry(left_out, json_object_get(value, "reason"), stream);
-    }
+    put_entry("thorring", report->header.version, stream);
+    put_result_settings(report, stream);
+    LIST_FOR_EACH(setting, report->settings.entries)
+        put_entry(setting->name, setting->value, stream);
+    LIST_FOR_EACH(skipped, report->skipped)
+        put_entry(quantity_printf("%s was left out", thorring_engine_name(skipped->engine)).text,
+                  skipped->reason, stream);
     fputs("</dl>\n", stream);
 }

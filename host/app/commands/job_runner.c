@@ -1,0 +1,170 @@
+#include "app/commands/job_runner.h"
+
+#include "app/commands/commands.h"
+#include "app/commands/new_report.h"
+#include "app/commands/rank_job.h"
+#include "app/config/shaping.h"
+#include "app/render/terminal.h"
+
+#include <math.h>
+#include <unistd.h>
+
+/* The shaper's burst lets a small step beat its cap. A step of this many bursts gains only 3%. */
+#define BURSTS_IN_LARGE_STEP 32
+/* A large step that is this much faster than its cap cannot have gone through the shaper. */
+#define UNSHAPED_SPEED_RATIO 1.25
+
+static void say(const char *line)
+{
+    console_say("%s", line);
+}
+
+thorring_status runner_run_round(struct job_runner *runner, const struct round *round,
+                                 struct outcome *outcome, struct error *error)
+{
+    const struct options *options = &runner->options;
+    if (options->config.rendezvous) {
+        const bool trains = options->command == COMMAND_TRAIN;
+        struct benchmark_plan plan = {
+            options, options->config, round->saves, {say, console_progress}, options->config.rank};
+        plan.config.engine = round->engine;
+        /* In training, any rank may come to be rank 0. */
+        if (options->silent)
+            plan.log = (struct job_log){trains ? say : NULL};
+        thorring_status status = run_rank_job(&plan, outcome, error);
+        runner->stuck |= plan.stuck;
+        return status;
+    }
+    struct launcher *launcher;
+    TRY(launcher_open(&launcher, options, &runner->hosts, error));
+    thorring_status status = launcher_run(launcher, round, outcome, error);
+    launcher_close(launcher);
+    return status;
+}
+
+static thorring_status check_cap_enforced(const struct job_runner *runner,
+                                          const struct result *result, struct error *error)
+{
+    const uint64_t burst_bytes = shaping_burst_bytes(result->total_rate_bps) * result->lane_count;
+    if (!runner->options.shaping || result->bytes <= BURSTS_IN_LARGE_STEP * burst_bytes)
+        return THORRING_OK;
+    /* Compression and unequal chunks beat the ideal time by sending less than a ring does. */
+    const double ring_bytes = ring_share(runner->world) * (double)result->bytes;
+    double least_bytes = ring_bytes;
+    LIST_FOR_EACH(rank, result->ranks)
+        if (rank->sent_chunks.known)
+            least_bytes = fmin(least_bytes, (double)rank->sent_bytes);
+    const double speed_ratio = result->efficiency * least_bytes / ring_bytes;
+    if (speed_ratio > UNSHAPED_SPEED_RATIO)
+        return FAIL(error, THORRING_UNAVAILABLE,
+                    "the link rate was not enforced: %s ran at %.1f times %s",
+                    thorring_engine_name(result->engine), speed_ratio,
+                    format_rate(result->total_rate_bps).text);
+    return THORRING_OK;
+}
+
+/* Moves the result into the report. */
+static thorring_status take_result(struct job_runner *runner, struct result *result,
+                                   struct error *error)
+{
+    if (result->device != THORRING_DEVICE_CUDA && !runner->no_nccl.status)
+        error_format(&runner->no_nccl, THORRING_UNAVAILABLE,
+                     "NCCL needs an NVIDIA GPU on every rank, and this job runs on the CPU");
+    TRY(check_cap_enforced(runner, result, error));
+    runner->wrong |= result->wrong > 0;
+    runner->report.ok = !runner->wrong;
+    *LIST_ADD(runner->report.results) = *result;
+    *result = (struct result){0};
+    return runner->on_result ? runner->on_result(runner, error) : THORRING_OK;
+}
+
+/* Each engine that --engine named is listed once. Of the default engines, only the first is. */
+static void skip(struct job_runner *runner, thorring_engine engine, const struct error *reason)
+{
+    if (runner->options.engines_named)
+        runner->missed = *reason;
+    LIST_FOR_EACH(skipped, runner->report.skipped)
+        if (!runner->options.engines_named || skipped->engine == engine)
+            return;
+    report_add_skipped(&runner->report, engine, reason->message);
+}
+
+static thorring_status run_engine(struct job_runner *runner, thorring_engine engine,
+                                  struct error *error)
+{
+    struct outcome outcome = {0};
+    const struct round round = {engine, .saves = runner->report.results.count == 0,
+                                .arguments = {runner->arguments[0], runner->arguments[1]}};
+    thorring_status status = runner_run_round(runner, &round, &outcome, error);
+    if (status == THORRING_OK) {
+        status = take_result(runner, outcome.result, error);
+    } else if (status == THORRING_UNAVAILABLE && engine_is_nccl(engine)) {
+        skip(runner, engine, error);
+        if (engine == THORRING_ENGINE_NCCL)
+            runner->no_nccl = *error;
+        status = THORRING_OK;
+    } else {
+        runner->failure = outcome.failure;
+        outcome.failure = NULL;
+    }
+    record_free(OUTCOME_FIELDS, &outcome);
+    return status;
+}
+
+thorring_status runner_run_engines(struct job_runner *runner, struct error *error)
+{
+    const struct options *options = &runner->options;
+    for (unsigned i = 0; i < options->engine_count; i++) {
+        thorring_engine engine = options->engines[i];
+        if (engine_is_nccl(engine) && runner->no_nccl.status)
+            skip(runner, engine, &runner->no_nccl);
+        else if (engine_is_nccl(engine) && options->shaping == SHAPING_PACING)
+            skip(runner, engine, &options->needs_kernel);
+        else
+            TRY(run_engine(runner, engine, error));
+    }
+    return THORRING_OK;
+}
+
+thorring_status runner_open(struct job_runner *runner, struct error *error)
+{
+    const struct options *options = &runner->options;
+    if (!options->config.rendezvous)
+        TRY(hosts_read(options, &runner->hosts, error));
+    runner->world =
+        options->config.rendezvous ? (unsigned)options->config.world : runner->hosts.count;
+    for (unsigned i = 0; i < options->faults.count; i++)
+        TRY(fault_check(&options->faults.list[i], runner->world, options->steps, error));
+    TRY(report_target_open(&runner->target, options, error));
+    runner->report = new_report(options, runner->world);
+    return THORRING_OK;
+}
+
+int runner_close(struct job_runner *runner, thorring_status status, struct error *error)
+{
+    struct report *report = &runner->report;
+    if (status == THORRING_OK)
+        *error = runner->missed;
+    int exit_status = runner->wrong ? EXIT_WRONG : exit_status_of(error->status);
+    if (report->world > 0) {
+        if (error->status)
+            report_set_error(report, error, runner->failure);
+        if (!runner->options.silent)
+            print_conclusion(report, runner->target.table);
+        const bool has_run = exit_status == EXIT_FAILED || report->results.count > 0 ||
+                             *report->training.params_hash;
+        const int delivery = report_target_finish(&runner->target, report, has_run);
+        exit_status = exit_status ? exit_status : delivery;
+    }
+    if (error->status)
+        report_error(error);
+    if (runner->wrong)
+        console_say("thorring: the result is wrong%s",
+                    runner->options.output ? "; a wrong result is not saved" : "");
+    report_target_close(&runner->target);
+    record_free(REPORT_FIELDS, report);
+    /* CUDA's exit handlers would wait for that thread. */
+    if (runner->stuck)
+        _exit(exit_status);
+    return exit_status;
+}

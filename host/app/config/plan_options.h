@@ -1,0 +1,23 @@
+/* The options of thorring plan. */
+#pragma once
+
+#include "base/base.h"
+
+enum { MAX_HOST_COUNTS = 64 };
+
+struct plan_options {
+    uint64_t bytes;
+    uint64_t hosts[MAX_HOST_COUNTS];
+    size_t host_counts;
+    uint64_t lanes;
+    uint64_t rate_bps;      /* of each lane */
+    uint64_t slow_bps;      /* of each lane of the slow link */
+    uint64_t checkpoint_ms; /* 0 exactly when mtbf_ms is 0 */
+    uint64_t mtbf_ms;
+    uint64_t restart_ms;
+    const char *from;
+    const char *json;
+};
+
+/* Exits on bad usage. */
+void plan_parse_options(int argc, char **argv, struct plan_options *options);

@@ -1,0 +1,56 @@
+/* The raw figures of a benchmark. jobs/benchmark.c collects them, and analysis/step_time.c works
+ * out the result from them. */
+#pragma once
+
+#include "app/records/result.h"
+
+enum { EXAMPLE_VALUES_KEPT = 5 };
+
+struct lane_measurements {
+    char name[16];
+    uint64_t speed_bps;
+    uint64_t chosen;
+    uint64_t sent_bytes;
+};
+
+/* A timeline, as result.h describes it, in a fixed size. */
+struct fixed_timeline {
+    uint32_t count;
+    float at_s[2 * THORRING_MAX_RANKS - 1];
+};
+
+/* Ranks send this struct to each other as raw bytes. Traffic is that of the last step. */
+struct rank_measurements {
+    char host[HOST_NAME_BYTES];
+    char gpu[68];
+    char nccl_variables[640]; /* lines of NAME=VALUE; the last may be cut short */
+    uint32_t device;
+    uint32_t path;
+    uint32_t lane_count;
+    uint64_t hash;
+    uint64_t peak_rss_bytes;
+    uint64_t sent_chunks;
+    uint64_t link_rate_bps;
+    uint64_t utc_ns; /* this host's UTC time at the zero of the shared clock */
+    double share;
+    double late_s; /* the median over the steps */
+    /* These six are sums over the timed steps. */
+    double in_calls_s, waiting_s, copy_s, add_s;
+    uint64_t link_samples, link_busy_samples;
+    struct fixed_timeline timeline;
+    int32_t before[EXAMPLE_VALUES_KEPT];
+    int32_t after[EXAMPLE_VALUES_KEPT];
+    struct lane_measurements lanes[THORRING_MAX_LANES + 1];
+};
+
+struct measurements {
+    bool is_example;
+    unsigned world;
+    struct rank_measurements ranks[THORRING_MAX_RANKS];
+};
+
+static inline void timeline_extend(time_list *list, const struct fixed_timeline *fixed)
+{
+    for (unsigned i = 0; i < min_u64(fixed->count, LENGTH(fixed->at_s)); i++)
+        *LIST_ADD(*list) = fixed->at_s[i];
+}
