@@ -1,0 +1,99 @@
+/* thorring study: checks and measures a cluster unattended, into one folder. */
+#include "app/commands/commands.h"
+#include "app/io/files.h"
+#include "app/launch/process.h"
+#include "app/study/child.h"
+#include "app/study/page.h"
+#include "app/study/problems.h"
+#include "app/study/run.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Every job reads the hostfile again, so it cannot be a pipe. The caller frees `*text`. */
+static thorring_status read_hostfile(const char *path, char **text, struct error *error)
+{
+    static struct hosts hosts;
+    struct stat file;
+    if (stat(path, &file) < 0 || !S_ISREG(file.st_mode))
+        return INVALID("%s is not a file", path);
+    TRY(read_text_file(path, MAX_HOSTFILE_BYTES, text, error));
+    char *scratch = text_copy(*text);
+    const thorring_status status = hosts_parse(scratch, path, 0, &hosts, error);
+    free(scratch);
+    return status;
+}
+
+/* Makes the folder and its parents, and gives its absolute path. */
+static thorring_status make_folder(const char *output, char folder[static PATH_MAX],
+                                   struct error *error)
+{
+    char dated[32];
+    strftime(dated, sizeof dated, "study-%Y%m%d-%H%M%S", localtime(&(time_t){time(NULL)}));
+    output = output ? output : dated;
+    if (*output != '/' && !getcwd(folder, PATH_MAX))
+        return INVALID("cannot find the current folder: %m");
+    text_append(folder, PATH_MAX, "%s%s", *folder ? "/" : "", output);
+    for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/';)
+        folder[--length] = '\0';
+    if (strstr(folder, "{rank}"))
+        return INVALID("the folder's name cannot contain {rank}, which the jobs would replace");
+    for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(folder, 0777);
+    }
+    if (mkdir(folder, 0777) == 0)
+        return THORRING_OK;
+    return errno == EEXIST
+               ? INVALID("%s exists, and a study never overwrites; name a new --output", folder)
+               : INVALID("cannot make %s: %m", folder);
+}
+
+/* Bad input is refused before the folder is made. */
+static thorring_status prepare(struct study *study, struct study_options *options,
+                               struct error *error)
+{
+    static char program[PATH_MAX];
+    if (!options->program)
+        TRY(own_program(program, error));
+    else if (!realpath(options->program, program) || access(program, X_OK) < 0)
+        return INVALID("cannot run %s: %m", options->program);
+    options->program = program;
+    char *hosts = NULL;
+    thorring_status status = read_hostfile(options->hostfile, &hosts, error);
+    if (status == THORRING_OK)
+        status = make_folder(options->output, study->folder, error);
+    if (status == THORRING_OK)
+        status = replace_file(study_path(study, "hostfile", "").text, hosts, error);
+    free(hosts);
+    return status;
+}
+
+int command_study(int argc, char **argv)
+{
+    static struct study study;
+    struct study_options options;
+    struct error error;
+    study_parse_options(argc, argv, &options);
+    if (prepare(&study, &options, &error) != THORRING_OK)
+        return report_error(&error);
+    catch_signals();
+    if (study_run(&study, &options, &error) != THORRING_OK) {
+        console_say("thorring: the study cannot go on: %s", error.message);
+        return EXIT_FAILED;
+    }
+    print_study_conclusion(&study, stderr);
+    puts(study_path(&study, "index", ".html").text);
+    fflush(stdout);
+    if (caught_signal()) {
+        signal(caught_signal(), SIG_DFL);
+        raise(caught_signal());
+    }
+    return study_exit_status(&study);
+}

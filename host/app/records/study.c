@@ -1,0 +1,87 @@
+#include "app/records/study.h"
+
+#include "app/io/files.h"
+
+#include <unistd.h>
+
+const char *part_name(unsigned id)
+{
+    static const char *const names[] = {"deploy", "doctor", "selftest", "tune",
+                                        "step",   "sweep",  "drill",    "capture"};
+    return id < LENGTH(names) ? names[id] : NULL;
+}
+
+const char *part_outcome_name(unsigned outcome)
+{
+    static const char *const names[] = {"not run", "running",  "interrupted", "ok",   "warned",
+                                        "partial", "left out", "failed",      "wrong"};
+    return outcome < LENGTH(names) ? names[outcome] : NULL;
+}
+
+static const struct field PROBLEM_FIELDS[] = {{FIELD(struct problem, status), .required = true},
+                                              {FIELD(struct problem, subject)},
+                                              {FIELD(struct problem, reason)},
+                                              {0}};
+
+const struct field PART_FIELDS[] = {
+    {FIELD(struct part, name), .names = part_name, .required = true},
+    {FIELD(struct part, outcome), .names = part_outcome_name, .required = true},
+    {FIELD(struct part, elapsed_s)},
+    {FIELD(struct part, limit_s)},
+    {FIELD_LIST(struct part, problems), .fields = PROBLEM_FIELDS},
+    {0}};
+
+const struct field STUDY_FIELDS[] = {{FIELD_INLINE(struct study, header), .fields = HEADER_FIELDS},
+                                     {FIELD(struct study, ok)},
+                                     {FIELD(struct study, label)},
+                                     {FIELD(struct study, started)},
+                                     {FIELD(struct study, bytes)},
+                                     {FIELD(struct study, quick)},
+                                     {FIELD_LIST(struct study, parts), .fields = PART_FIELDS},
+                                     {0}};
+
+struct study_path study_path(const struct study *study, const char *stem, const char *suffix)
+{
+    struct study_path path = {""};
+    text_append(path.text, sizeof path.text, "%s/%s%s", study->folder, stem, suffix);
+    return path;
+}
+
+/* A part that did not run has no file. If its jobs wrote no report, the file has only the part's
+ * summary, with no schema. */
+static thorring_status load_part(struct study *study, enum part_id id, struct error *error)
+{
+    const struct study_path path = study_path(study, part_name(id), ".json");
+    struct saved_report saved;
+    thorring_status status = saved_report_open(&saved, path.text, error);
+    if (status == THORRING_OK)
+        status = id == PART_DOCTOR
+                     ? doctor_report_read(&study->doctor, saved.json, error)
+                     : saved_report_read(&saved, REPORT_FIELDS, &study->reports[id], error);
+    else if (access(path.text, F_OK) != 0 || (saved.json && saved.header.schema == 0))
+        status = THORRING_OK;
+    saved_report_close(&saved);
+    return status;
+}
+
+thorring_status study_load(const struct saved_report *saved, struct study *study,
+                           struct error *error)
+{
+    TRY(saved_report_read(saved, STUDY_FIELDS, study, error));
+    TRY(path_beside(saved->path, ".", study->folder, error));
+    for (unsigned id = 0; id < PARTS; id++) {
+        if (study->parts.count != PARTS || study->parts.items[id].name != id)
+            return FAIL(error, THORRING_INVALID_ARGUMENT,
+                        "%s: parts must list the study's %d parts in order", saved->path, PARTS);
+        TRY(load_part(study, id, error));
+    }
+    return THORRING_OK;
+}
+
+void study_free(struct study *study)
+{
+    for (unsigned id = 0; id < PARTS; id++)
+        record_free(REPORT_FIELDS, &study->reports[id]);
+    record_free(DOCTOR_REPORT_FIELDS, &study->doctor);
+    record_free(STUDY_FIELDS, study);
+}

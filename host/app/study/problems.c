@@ -1,0 +1,158 @@
+#include "app/study/problems.h"
+
+#include "app/io/exit_status.h"
+
+#include <inttypes.h>
+#include <regex.h>
+#include <stdarg.h>
+#include <string.h>
+
+/* The most serious first. */
+static const struct severity {
+    int status;
+    enum part_outcome outcome;
+    const char *word, *style;
+} SEVERITIES[] = {{EXIT_WRONG, PART_WRONG, "Wrong", "bad"},
+                  {EXIT_FAILED, PART_FAILED, "Failed", "bad"},
+                  {EXIT_UNAVAILABLE, PART_LEFT_OUT, "Left out", "caution"}};
+
+void add_problem(struct part *part, int status, const char *subject, const char *format, ...)
+{
+    struct problem problem = {status};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(problem.reason, sizeof problem.reason, format, arguments);
+    va_end(arguments);
+    COPY_TEXT(problem.subject, subject);
+    LIST_FOR_EACH(earlier, part->problems)
+        if (strcmp(earlier->subject, subject) == 0 && strcmp(earlier->reason, problem.reason) == 0)
+            return;
+    *LIST_ADD(part->problems) = problem;
+}
+
+/* Explains an exit status by the last error that the job printed, with that error's indented lines.
+ * deploy prints an error for each host, and all of those count. */
+static void add_printed_errors(struct part *part, int status, const char *subject,
+                               const struct child_result *child)
+{
+    const size_t count_before = part->problems.count;
+    const char *rest = child->output;
+    regex_t pattern;
+    regmatch_t groups[3];
+    regcomp(&pattern, "^thorring( [a-z]+)?: (.*(\n  .*)*)", REG_EXTENDED | REG_NEWLINE);
+    for (; regexec(&pattern, rest, LENGTH(groups), groups, 0) == 0; rest += groups[0].rm_eo) {
+        if (part->name != PART_DEPLOY)
+            part->problems.count = count_before;
+        add_problem(part, status, subject, "%.*s", (int)(groups[2].rm_eo - groups[2].rm_so),
+                    rest + groups[2].rm_so);
+    }
+    regfree(&pattern);
+    if (rest == child->output)
+        add_problem(part, status, subject, "the job ended with status %d; see %s.log",
+                    child->status, part_name(part->name));
+}
+
+static bool doctor_missed_a_host(const struct doctor_report *doctor)
+{
+    LIST_FOR_EACH(warning, doctor->warnings)
+        if (strcmp(warning->check, "exam") == 0)
+            return true;
+    return doctor->hosts.count < doctor->world;
+}
+
+void add_job_problems(const struct study *study, struct part *part, const char *subject,
+                      const struct child_result *child, const struct report *report)
+{
+    const size_t count_before = part->problems.count;
+    LIST_FOR_EACH(result, report->results)
+        if (result->wrong > 0)
+            add_problem(part, EXIT_WRONG, subject, "wrong elements: %" PRIu64, result->wrong);
+    LIST_FOR_EACH(row, report->drills)
+        if (!row->ok)
+            add_problem(part, EXIT_WRONG, subject, "the row for %s on rank %u is %s",
+                        fault_name(row->fault), row->victim, drill_grade_name(row->outcome));
+
+    const bool is_doctor = part->name == PART_DOCTOR;
+    const bool has_report = is_doctor ? study->doctor.schema : report->header.schema;
+    const bool keeps_status = child->status == EXIT_WRONG || child->status == EXIT_UNAVAILABLE;
+    const int status = keeps_status && part->name != PART_DEPLOY ? child->status : EXIT_FAILED;
+    if (child->status == STOPPED_BY_US) {
+        if (!caught_signal())
+            add_problem(part, EXIT_FAILED, subject,
+                        "it ran out of its share of the time limit, %g s", part->limit_s);
+    } else if (child->status == EXIT_OK) {
+        if (!has_report && part->name != PART_DEPLOY)
+            add_problem(part, EXIT_FAILED, subject, "the job wrote no report that can be read");
+    } else if (is_doctor && status == EXIT_WRONG && study->doctor.warnings.count > 0) {
+        if (doctor_missed_a_host(&study->doctor))
+            add_problem(part, EXIT_FAILED, subject, "not every host was examined");
+    } else if (report->error) {
+        add_problem(part, status, subject, "%s", report->error);
+    } else if (part->problems.count == count_before) {
+        add_printed_errors(part, status, subject, child);
+    }
+}
+
+/* Returns NULL if none of these parts has a problem. */
+static const struct severity *most_serious(const struct part *parts, size_t count)
+{
+    for (size_t level = 0; level < LENGTH(SEVERITIES); level++)
+        for (size_t i = 0; i < count; i++)
+            LIST_FOR_EACH(problem, parts[i].problems)
+                if (problem->status == SEVERITIES[level].status)
+                    return &SEVERITIES[level];
+    return NULL;
+}
+
+enum part_outcome final_outcome(const struct study *study, const struct part *part)
+{
+    const struct severity *worst = most_serious(part, 1);
+    const struct report *report = &study->reports[part->name];
+    if (!worst)
+        return part->name == PART_DOCTOR && study->doctor.warnings.count ? PART_WARNED : PART_OK;
+    const bool has_rows = report->results.count > 0 || report->drills.count > 0;
+    return worst->outcome == PART_LEFT_OUT && has_rows ? PART_PARTIAL : worst->outcome;
+}
+
+int study_exit_status(const struct study *study)
+{
+    const struct severity *worst = most_serious(study->parts.items, study->parts.count);
+    return worst ? worst->status : EXIT_OK;
+}
+
+/* Adds a sentence such as "Failed: step (ring; nccl), drill (ring): REASON". */
+static void describe(const struct study *study, const struct severity *severity, const char *reason,
+                     struct dictionary *sentences)
+{
+    char text[4096];
+    const char *separator = ":";
+    COPY_TEXT(text, severity->word);
+    LIST_FOR_EACH(part, study->parts) {
+        char subjects[2048] = "";
+        bool is_affected = false;
+        LIST_FOR_EACH(problem, part->problems)
+            if (problem->status == severity->status && strcmp(problem->reason, reason) == 0) {
+                text_append(subjects, sizeof subjects, "%s%s", is_affected ? "; " : "",
+                            problem->subject);
+                is_affected = true;
+            }
+        if (!is_affected)
+            continue;
+        text_append(text, sizeof text, *subjects ? "%s %s (%s)" : "%s %s%s", separator,
+                    part_name(part->name), subjects);
+        separator = ",";
+    }
+    text_append(text, sizeof text, ": %s", reason);
+    dictionary_set(sentences, text, severity->style);
+}
+
+struct dictionary describe_problems(const struct study *study)
+{
+    struct dictionary sentences = {0};
+    for (size_t level = 0; level < LENGTH(SEVERITIES); level++)
+        LIST_FOR_EACH(part, study->parts)
+            LIST_FOR_EACH(problem, part->problems)
+                if (problem->status == SEVERITIES[level].status)
+                    describe(study, &SEVERITIES[level], problem->reason, &sentences);
+    return sentences;
+}
