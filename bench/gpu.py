@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from gpu_study import bundle, conduct, machine, parts
-from study import model, process
+from gpu_study import bundle, machine, parts, process, runner
+from gpu_study.results import FAILED, LEFT_OUT, OK, USAGE
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT_BUNDLE = ROOT / "build-bundle"
@@ -64,35 +64,35 @@ def build() -> None:
     process.say("Building build-test")
     for command in commands:
         if subprocess.run(command, stdout=subprocess.DEVNULL).returncode != 0:
-            refuse(model.LEFT_OUT, "thorring and its tests could not be built")
+            refuse(LEFT_OUT, "thorring and its tests could not be built")
 
 
 def prepare(arguments: argparse.Namespace) -> int:
     folder = (arguments.folder or DEFAULT_BUNDLE).resolve()
     if folder.exists() and not (folder / bundle.MANIFEST).exists():
-        refuse(model.USAGE, f"{folder} exists and is not a bundle; name another folder")
+        refuse(USAGE, f"{folder} exists and is not a bundle; name another folder")
     if (ROOT / bundle.MANIFEST).exists():
-        refuse(model.USAGE, "this is a bundle already; prepare one from the checkout")
+        refuse(USAGE, "this is a bundle already; prepare one from the checkout")
     if not arguments.no_build:
         build()
     size_bytes = bundle.prepare(ROOT, folder)
     process.say(f"The bundle holds {size_bytes / 1e6:.1f} MB. Copy it, and run its bench/gpu run.")
     print(folder)
-    return model.OK
+    return OK
 
 
 def run(arguments: argparse.Namespace) -> int:
     root = ROOT if (ROOT / bundle.MANIFEST).exists() else DEFAULT_BUNDLE
     if not (root / bundle.MANIFEST).exists():
-        refuse(model.USAGE, f"there is no bundle in {root}; make it with bench/gpu prepare")
+        refuse(USAGE, f"there is no bundle in {root}; make it with bench/gpu prepare")
     folder = (arguments.output or Path(time.strftime("study-gpu-%Y%m%d-%H%M%S"))).absolute()
-    if (folder / conduct.LOG).exists():
-        refuse(model.USAGE, f"{folder} holds an earlier run; name another --output")
+    if (folder / runner.LOG).exists():
+        refuse(USAGE, f"{folder} holds an earlier run; name another --output")
     gigabytes = arguments.gigabytes or (0.002 if arguments.rehearse else 14)
-    runner = process.Runner(signal.SIGINT, conduct.GRACE_S)
+    processes = process.Processes()
     with tempfile.TemporaryDirectory(prefix="thorring-gpu-") as scratch:
         settings = parts.Settings(
-            build=machine.enter(root, Path(scratch), arguments.rehearse),
+            build=machine.set_up(root, Path(scratch), arguments.rehearse),
             scratch=Path(scratch),
             folder=folder,
             commit=bundle.read_manifest(root)["commit"],
@@ -102,10 +102,10 @@ def run(arguments: argparse.Namespace) -> int:
             time_limit_s=arguments.time_limit,
         )
         names = [name for name in parts.PARTS if name in (arguments.parts or parts.PARTS)]
-        status = conduct.conduct(settings, names, runner)
-    if runner.signal:
-        signal.signal(runner.signal, signal.SIG_DFL)
-        signal.raise_signal(runner.signal)
+        status = runner.run_parts(settings, names, processes)
+    if processes.signal:
+        signal.signal(processes.signal, signal.SIG_DFL)
+        signal.raise_signal(processes.signal)
     return status
 
 
@@ -114,9 +114,9 @@ def main() -> int:
     try:
         return prepare(arguments) if arguments.command == "prepare" else run(arguments)
     except bundle.UnavailableError as error:
-        refuse(model.LEFT_OUT, str(error))
+        refuse(LEFT_OUT, str(error))
     except OSError as error:
-        refuse(model.FAILED, f"it cannot go on: {error}")
+        refuse(FAILED, f"the run cannot go on: {error}")
 
 
 if __name__ == "__main__":

@@ -1,2 +1,11 @@
-"""What bench/gpu runs: `bundle` packs, `machine` sets the bundle up where it has been copied,
-`parts` plans the jobs, `conduct` runs them, `outcome` judges them, and `rows` shows them."""
+"""The modules of bench/gpu, which runs every test and benchmark that needs a GPU.
+
+bundle     packs the programs and the tests into a folder that can be copied anywhere
+machine    sets up the environment on the machine that the bundle was copied to
+parts      lists the jobs, and their time limits
+runner     runs the jobs, and saves the results
+process    runs one command until a deadline
+results    decides whether a job passed
+markdown   writes the results as tables for the manual
+units      formats sizes and times
+"""

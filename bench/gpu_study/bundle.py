@@ -1,6 +1,6 @@
-"""Packing what a machine with a GPU needs of ours into one folder, which works wherever it lies.
+"""Packs the programs and the tests into one folder, which can be copied to a machine with a GPU.
 
-The folder is laid out as a checkout is, with these beside bench, tests and build-test:
+The folder has bench, tests and build-test as a checkout does, and also:
 
     lib       the shared libraries of our programs
     tools     ip, tc, ss and nft, with their own libraries
@@ -19,6 +19,7 @@ from pathlib import Path
 from support.testbed import SEARCH_PATH
 
 MANIFEST = "bundle.json"
+# A bundle must stay small enough to upload for every run. A Debug build is far larger.
 MOST_BYTES = 50 * 10**6
 SOURCES = [
     "bench",
@@ -32,10 +33,10 @@ PROGRAMS = ["thorring", "kernels"]
 NEEDED = [*PROGRAMS, "libthorring.so", "tests/streams-gpu", "tests/libsimnccl.so"]
 TOOLS = ["ip", "tc", "ss", "nft"]
 MODULES = ["pytest_timeout", "yaml"]
-# The C and C++ runtimes stay the machine's own, as its driver, NCCL and PyTorch need them to.
+# The C and C++ runtimes are not packed: the machine's driver, NCCL and PyTorch need their own.
 RUNTIME = re.compile(r"lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s)\.so")
 
-# LD_LIBRARY_PATH would pass these libraries on to whatever the tool starts.
+# Runs a tool with its packed libraries. LD_LIBRARY_PATH would also affect the tool's children.
 TOOL_SCRIPT = """#!/bin/sh
 here=${{0%/*}}
 exec {loader} --library-path "$here/lib" "$here/bin/{name}" "$@"
@@ -43,11 +44,11 @@ exec {loader} --library-path "$here/lib" "$here/bin/{name}" "$@"
 
 
 class UnavailableError(Exception):
-    """This machine lacks something without which nothing can be done."""
+    """This machine lacks something that the whole run needs."""
 
 
 def output_of(*argv: str | Path) -> str:
-    """Empty if the command fails or is not installed."""
+    """Returns an empty string if the command fails or is not installed."""
     try:
         return subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
@@ -55,7 +56,7 @@ def output_of(*argv: str | Path) -> str:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Links are followed, since not every way of carrying a folder keeps them."""
+    """Follows symbolic links, because some ways of copying a bundle do not keep them."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
         shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
@@ -95,7 +96,7 @@ def copy_tools(tools: Path) -> None:
 
 
 def copy_modules(modules: Path) -> None:
-    """They come from the system's Python, for which docker/install-dependencies installs them."""
+    """Copies from the system's Python, where docker/install-dependencies puts the modules."""
     for name in MODULES:
         found = output_of("/usr/bin/python3", "-c", f"import {name}; print({name}.__file__)")
         if not found:
@@ -120,7 +121,7 @@ def fill(root: Path, bundle: Path) -> None:
 
 
 def prepare(root: Path, folder: Path) -> int:
-    """Returns the bundle's size. An earlier bundle in `folder` stays unless this one is whole."""
+    """Returns the bundle's size. An earlier bundle is replaced only once this one is complete."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{folder.name}-", dir=folder.parent) as scratch:
         draft = Path(scratch, "new")

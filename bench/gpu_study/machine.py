@@ -1,4 +1,4 @@
-"""Joining the bundle to what the machine has: its Python, its PyTorch and its NCCL."""
+"""Sets up the environment in which a bundle uses the machine's Python, PyTorch and NCCL."""
 
 import importlib.metadata
 import importlib.util
@@ -16,7 +16,7 @@ def add_to_variable(name: str, first: list[Path], last: tuple[Path, ...] = ()) -
 
 
 def packaged_nccl() -> str:
-    """The library in PyTorch's NCCL package. Empty leaves the program to find the system's."""
+    """The library in PyTorch's NCCL package, or an empty string, which selects the system's."""
     try:
         package = importlib.metadata.distribution("nvidia-nccl-cu13")
     except importlib.metadata.PackageNotFoundError:
@@ -24,8 +24,8 @@ def packaged_nccl() -> str:
     return str(package.locate_file("nvidia/nccl/lib/libnccl.so.2"))
 
 
-def simulate(build: Path, view: Path) -> None:
-    """Makes `view` a build in which each program for a GPU is its twin on the simulators."""
+def link_simulated_build(build: Path, view: Path) -> None:
+    """Fills `view` with links that give the simulated programs the names of the real ones."""
     (view / "tests").mkdir(parents=True)
     for name in ("thorring", "kernels"):
         (view / name).symlink_to(build / f"tests/{name}-sim")
@@ -35,22 +35,22 @@ def simulate(build: Path, view: Path) -> None:
     os.environ["SIM_CUDA_POSE"] = "discrete"
 
 
-def enter(bundle: Path, scratch: Path, simulated: bool) -> Path:
-    """Sets the folder and the variables that every job inherits. Returns the build to run."""
+def set_up(bundle: Path, scratch: Path, simulated: bool) -> Path:
+    """Sets the working directory and the variables for every job. Returns the build to run."""
     if (built_for := read_manifest(bundle)["machine"]) != platform.machine():
         raise UnavailableError(f"the bundle is for {built_for}, and this is {platform.machine()}")
     os.chdir(bundle)
     build = bundle / "build-test"
     if simulated:
-        simulate(build, scratch / "build")
+        link_simulated_build(build, scratch / "build")
         build = scratch / "build"
     elif not os.environ.get("THORRING_NCCL_LIBRARY"):
         os.environ["THORRING_NCCL_LIBRARY"] = packaged_nccl()
-    # torchrun lies beside the Python that has PyTorch, which need not be on the PATH.
+    # torchrun is in the same folder as this Python, and that folder may not be on the PATH.
     add_to_variable("PATH", [bundle / "tools"], (Path(sys.executable).parent,))
     add_to_variable("LD_LIBRARY_PATH", [bundle / "lib"])
-    lacking = [path for path in bundle.glob("modules/*") if not importlib.util.find_spec(path.name)]
-    add_to_variable("PYTHONPATH", lacking)
+    missing = [path for path in bundle.glob("modules/*") if not importlib.util.find_spec(path.name)]
+    add_to_variable("PYTHONPATH", missing)
     os.environ.update(
         THORRING_TEST_BUILD=str(build),
         THORRING_TEST_PACKAGE=str(bundle / "package"),

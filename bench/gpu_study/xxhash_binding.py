@@ -1,6 +1,6 @@
 """The one function of the xxhash package that the tests use, over the bundle's libxxhash.
 
-The package itself is compiled for one version of Python, so it cannot travel.
+The package itself is compiled for one version of Python, so a bundle cannot include it.
 """
 
 import ctypes

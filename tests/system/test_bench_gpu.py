@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import xxhash
-from gpu_study import bundle, machine, parts, rows, xxhash_binding
-from gpu_study.outcome import Result
+from gpu_study import bundle, machine, markdown, parts, xxhash_binding
+from gpu_study.results import Result
 
 from builds import BUILD, built, simulated, tool
 from support import ROOT
@@ -179,7 +179,7 @@ def test_a_gpus_rows_have_the_times_of_right_results(thor):
     drill.report["drills"].append(alone)
     skipped = Result("python", "No tests", report={"tests": {"a": "SKIPPED"}})
     skipped.add_problem(4, "1 skipped")
-    text = rows.render([step, wrong, drill, skipped], "NVIDIA H100", "abc", simulated=False)
+    text = markdown.render([step, wrong, drill, skipped], "NVIDIA H100", "abc", simulated=False)
     assert "| A step | one NVIDIA H100: every element was right | a Thor |" in text
     assert "| No tests | **Left out**: 1 skipped | a GPU |" in text
     assert "| A step | 4.25 s | 5.27 |" in text

@@ -1,4 +1,4 @@
-"""Running one command at a time, under a deadline, until a signal ends the study."""
+"""Runs one command at a time, until it ends, its deadline passes or a signal arrives."""
 
 import contextlib
 import os
@@ -10,39 +10,39 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-GRACE_S = 15
+# After SIGINT, a command has this long to end its own processes. pytest also prints its summary.
+GRACE_S = 5
 
 
 def say(text: str) -> None:
-    """A study goes on when its terminal has gone."""
+    """Prints to standard error. Errors are ignored, so that a lost terminal stops nothing."""
     printable = "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
     with contextlib.suppress(OSError):
         os.write(sys.stderr.fileno(), f"{printable}\n".encode())
 
 
 @dataclass(frozen=True)
-class Ending:
+class Finished:
     status: int | None
-    """None if we ended it."""
+    """The exit status, or None if the command had to be stopped."""
     output: str
 
 
-class Runner:
-    def __init__(self, stop_signal: int = signal.SIGTERM, grace_s: float = GRACE_S) -> None:
-        """A command that overruns gets `stop_signal`, and is killed `grace_s` later."""
-        self.stop_signal = stop_signal
-        self.grace_s = grace_s
+class Processes:
+    """Catches the signals that end a run. `signal` is the last one caught, or 0."""
+
+    def __init__(self) -> None:
         self.signal = 0
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._note)
+                signal.signal(number, self._record_signal)
 
-    def run(self, argv: list[str], log: Path, deadline: float) -> Ending:
+    def run(self, argv: list[str], log: Path, deadline: float) -> Finished:
         """Appends the command and all that it prints to `log`."""
         with log.open("a+b", buffering=0) as stream:
             stream.write(os.fsencode(f"$ {shlex.join(argv)}\n"))
             start = stream.tell()
-            # With no terminal ssh cannot stop to ask, and the job ends even if we are killed.
+            # setpriv makes the command end even if this process is killed.
             child = subprocess.Popen(
                 ["setpriv", "--pdeathsig=TERM", *argv],
                 stdin=subprocess.DEVNULL,
@@ -54,24 +54,24 @@ class Runner:
                 time.sleep(0.01)
             status = child.poll()
             if status is None:
-                end(child, self.stop_signal, self.grace_s)
+                stop(child)
             stream.seek(start)
             output = stream.read().decode(errors="replace")
             stream.write(b"\n")
-        return Ending(status, output)
+        return Finished(status, output)
 
-    def _note(self, number: int, _frame: object) -> None:
+    def _record_signal(self, number: int, _frame: object) -> None:
         self.signal = number
 
 
-def end(child: subprocess.Popen[bytes], stop_signal: int, grace_s: float) -> None:
-    """The launcher is given time to end its ranks, which undoes their shaping."""
-    os.kill(child.pid, stop_signal)
-    # Until it is collected, its id cannot pass to another process group.
-    deadline = time.monotonic() + grace_s
-    peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
-    while not os.waitid(os.P_PID, child.pid, peek) and time.monotonic() < deadline:
+def stop(child: subprocess.Popen[bytes]) -> None:
+    """Interrupts the command, and later kills whatever is left of its process group."""
+    os.kill(child.pid, signal.SIGINT)
+    # The child is not reaped yet, so that its id cannot pass to another process group.
+    deadline = time.monotonic() + GRACE_S
+    without_reaping = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    while not os.waitid(os.P_PID, child.pid, without_reaping) and time.monotonic() < deadline:
         time.sleep(0.01)
     os.killpg(child.pid, signal.SIGKILL)
     with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(grace_s)
+        child.wait(GRACE_S)

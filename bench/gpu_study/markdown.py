@@ -1,13 +1,11 @@
-"""The results as Markdown, to be pasted into docs/status.md and docs/performance.md."""
+"""Writes the results as Markdown tables, for docs/status.md and docs/performance.md."""
 
 from collections.abc import Sequence
 
-from study.markup import seconds
-from study.model import OK
-from study.sections import abort_time, verdict_remark
+from .results import OK, Report, Result
+from .units import seconds
 
-from .outcome import Result
-
+# More reasons than this would not fit a table's cell. gpu.json has them all.
 MOST_REASONS = 5
 
 
@@ -16,12 +14,12 @@ def row(cells: Sequence[str]) -> str:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Nothing, if there are no rows."""
+    """Returns the table's lines, or no lines if there are no rows."""
     return [row(headings), "|---" * len(headings) + "|", *map(row, rows), ""] if rows else []
 
 
-def achievement(result: Result) -> str:
-    """Empty if nothing is known to have run."""
+def what_passed(result: Result) -> str:
+    """Returns an empty string if nothing is known to have run."""
     report = result.report
     tests = list(report.get("tests", {}).values())
     if set(tests) - {"SKIPPED"}:
@@ -34,17 +32,32 @@ def achievement(result: Result) -> str:
 
 
 def status_row(result: Result, gpu: str, simulated: bool) -> list[str]:
-    done = achievement(result)
+    done = what_passed(result)
     ran_on = f"**a simulation, not a GPU**: {done}" if simulated else f"one {gpu}: {done}"
-    lacking = "a GPU" if simulated or not done else "" if "Thor" in gpu else "a Thor"
+    not_run_on = "a GPU" if simulated or not done else "" if "Thor" in gpu else "a Thor"
     reasons = [problem.reason for problem in result.problems]
     if len(reasons) > MOST_REASONS:
         reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more"]
     remark = f"**{result.outcome.capitalize()}**: {'; '.join(reasons)}" if reasons else ""
-    return [result.subject, ". ".join(filter(None, [ran_on if done else "", remark])), lacking]
+    return [result.subject, ". ".join(filter(None, [ran_on if done else "", remark])), not_run_on]
 
 
-def performance(results: list[Result]) -> list[str]:
+def detection_cell(drill: Report) -> str:
+    """Only the row that holds off our watchdog says what NCCL noticed by itself."""
+    if "nccl_noticed" not in drill:
+        return seconds(drill["detect_s"])
+    article = "an" if drill["nccl_noticed"] else "no"
+    return f"{seconds(drill['detect_s'])}; NCCL reported {article} error before that"
+
+
+def abort_cell(drill: Report) -> str:
+    if drill["abort_hung"]:
+        return "hung"
+    forced = ", once NCCL's sockets were shut down" if drill["abort_forced"] else ""
+    return seconds(drill["abort_s"]) + forced
+
+
+def performance_tables(results: list[Result]) -> list[str]:
     steps = [
         [result.subject, seconds(step["median_s"]), f"{step['busbw_GBps']:.2f}"]
         for result in results
@@ -55,8 +68,8 @@ def performance(results: list[Result]) -> list[str]:
         [
             f"`{drill['engine']}`",
             f"`{drill['fault']}`{'' if drill['watchdog'] else ', watchdog held off'}",
-            seconds(drill["detect_s"]) + verdict_remark(drill),
-            abort_time(drill),
+            detection_cell(drill),
+            abort_cell(drill),
             drill["outcome"],
         ]
         for result in results
@@ -81,5 +94,5 @@ def render(results: list[Result], gpu: str, commit: str, simulated: bool) -> str
             f"`bench/gpu` measured these on one {gpu}, at commit {commit}. Ranks that share a GPU "
             "take turns on it, so the steps are not a cluster's, and do not rank the engines.\n"
         )
-        lines += performance(results)
+        lines += performance_tables(results)
     return "\n".join(lines).rstrip() + "\n"

@@ -1,1 +1,0 @@
-"""What bench/cluster runs: `parts` plans the jobs, `conduct` runs them, and `page` shows them."""
