@@ -1,4 +1,4 @@
-"""bench/cluster, on hosts in network namespaces."""
+"""thorring study and bench/cluster, on hosts in network namespaces."""
 
 import json
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from study import tuning
 
 from builds import BUILD, simulated
 from support import ROOT
@@ -46,10 +45,14 @@ class Study:
     def start(self, program, hosts, *flags, only=PARTS, quick=True):
         self.hostfile.write_text("\n".join(hosts))
         skipped = [f"--skip={name}" for name in PARTS if name not in only]
-        common = ["--program", program.path, "--output", self.folder, "--size=200kB"]
-        common += ["--quick"] * quick
-        cluster = replace(program, path=ROOT / "bench/cluster")
-        return cluster.spawn(self.hostfile, *common, *skipped, *flags)
+        common = ["--output", self.folder, "--size=200kB", *["--quick"] * quick]
+        return program.spawn("study", self.hostfile, *common, *skipped, *flags)
+
+    def render(self, program, *flags):
+        return program.spawn("render", self.folder / "study.json", *flags).finish()
+
+    def rewrite(self, name, report):
+        (self.folder / f"{name}.json").write_text(json.dumps(report))
 
     def report(self, name):
         return json.loads((self.folder / f"{name}.json").read_text())
@@ -68,7 +71,7 @@ class Study:
 
 @pytest.fixture
 def study(tmp_path):
-    return Study(tmp_path / "hosts", tmp_path / "it's <u> a $study")
+    return Study(tmp_path / "hosts", tmp_path / "new" / "it's <u> a $study")
 
 
 @pytest.fixture
@@ -115,19 +118,17 @@ def test_the_whole_study_over_ssh(thor, make_testbed, study, tmp_path):
         outcome = study.start(thor.on(testbed, LAPTOP), testbed.names, *flags).finish()
 
     drills = study.report("drill")["drills"]
-    assert [(row["engine"], row["given"]) for row in drills] == [
-        ("ring", "stalled"),
-        ("nccl", "stalled"),
+    assert [(row["engine"], row["given"], row["outcome"]) for row in drills] == [
+        ("ring", "stalled", "ok"),
+        ("nccl", "stalled", "ok"),
     ]
-    # A busy machine may make a drill late, or a link look slow to the doctor.
-    is_late = any(row["outcome"] == "LATE" for row in drills)
+    # A busy machine may make a link look slow to the doctor.
     assert study.outcomes == dict.fromkeys(PARTS, "ok") | {
         "doctor": "warned" if study.report("doctor")["warnings"] else "ok",
         "sweep": "ok" if is_root else "partial",
-        "drill": "wrong" if is_late else "ok",
         "capture": "ok" if has_nsys else "left out",
     }, outcome.err
-    assert outcome.status == (1 if is_late else 0 if is_root and has_nsys else 4)
+    assert outcome.status == (0 if is_root and has_nsys else 4)
     assert outcome.out == f"{study.folder}/index.html\n"
 
     cases = study.report("selftest")["results"]
@@ -143,12 +144,19 @@ def test_the_whole_study_over_ssh(thor, make_testbed, study, tmp_path):
 
     page = study.page
     assert label in page.top and not page.tags & {"script", "u"}
-    assert "simulated Thor. These are not a GPU's figures" in page.top
+    assert "These are not a GPU's figures. Measured on: simulated Thor" in page.top
     assert ("Every part ran" in page.top) == (outcome.status == 0)
-    assert ("img" in page.tags) == bool(shutil.which("gnuplot"))
+    has_gnuplot = bool(shutil.which("gnuplot"))
+    assert ("svg" in page.tags) == (study.folder / "sweep.svg").exists() == has_gnuplot
     assert {f"{name}.{form}" for name in PARTS for form in ["json", "log"]} < set(page.links)
     assert all((study.folder / link).stat().st_size > 0 for link in page.links)
     assert sum(link.endswith(".nsys-rep") for link in page.links) == 10 * has_nsys
+
+    assert study.render(thor, "--html=-").out == (study.folder / "index.html").read_text()
+    assert study.render(thor, "--csv=-").out == (study.folder / "sweep.csv").read_text()
+    text = study.render(thor).out
+    for words in ["== Failure drill: ok", "stalled", "cabling: ", "The study keeps nccl-tuned"]:
+        assert words in text
 
 
 def test_a_mesh_without_sudo_has_one_lane_a_link_and_nccl_uncapped(thor, make_testbed, study):
@@ -183,15 +191,17 @@ def test_a_wrong_sum_fails_the_self_test_on_every_path(laptop, study):
 
 
 def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_path):
-    """The large buffer's steps are the only ones that are not held up, but for a wrong result's."""
+    """Two settings are not slowed down: the large buffer, and one that gives a wrong result."""
     script = (
         'case "$*" in *--nccl-sockets=4*) export FLIP_AFTER=1;; *--nccl-buffer*) ;;\n'
         'run*nccl-tuned*) set -- "$@" --late=0=300ms;; esac\n'
         f'exec {shlex.quote(str(thor.path))} "$@"'
     )
-    program = laptop(replace(thor, path=write_script(tmp_path / "uneven", script)))
+    flag = f"--program={write_script(tmp_path / 'uneven', script)}"
     only = ["tune", "step"]
-    outcome = study.start(program, ["localhost slots=2"], only=only, quick=False).finish()
+    outcome = study.start(
+        laptop(thor), ["localhost slots=2"], flag, only=only, quick=False
+    ).finish()
     outcome.assert_refused(1, "Wrong: tune (--nccl-threads=1 --nccl-sockets=4)")
 
     def variables(result):
@@ -201,6 +211,7 @@ def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_pa
     tried = study.report("tune")["results"]
     assert len({tuple(variables(each).get(f"NCCL_{n}") for n in names) for each in tried}) == 5
     _, plain, tuned = study.report("step")["results"]
+    assert (plain["nccl_flags"], tuned["nccl_flags"]) == ([], ["--nccl-buffer=16MiB"])
     assert "NCCL_BUFFSIZE" not in variables(plain)
     assert variables(tuned)["NCCL_BUFFSIZE"] == str(16 << 20)
     for text in [outcome.err, study.page.text]:
@@ -210,30 +221,64 @@ def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_pa
     assert (study.folder / "nccl-topology.xml").read_text() == tuned["nccl_topology"]
 
 
-def test_a_variable_that_differs_names_its_hosts():
+@pytest.fixture
+def saved(cpu, study):
+    """A study in which every part was skipped, for a test to add reports to."""
+    assert study.start(cpu, ["a"], only=[]).finish().status == 4
+    return study
+
+
+def tuning_report(*results):
+    common = {"engine": "nccl-tuned", "bytes": 8, "median_s": 1, "wrong": 0, "nccl_flags": []}
+    return {"schema": 1, "command": "run", "results": [common | result for result in results]}
+
+
+def test_a_variable_that_differs_names_its_hosts(cpu, saved):
     ranks = [
-        {"host": host, "nccl_variables": {"NCCL_SOCKET_IFNAME": lanes, "NCCL_X": "a b"}}
+        {"host": host, "nccl_variables": {"NCCL_X": "it's", "NCCL_SOCKET_IFNAME": lanes}}
         for host, lanes in [("a", "=in"), ("b", "=out"), ("c", "=in")]
     ]
-    assert tuning.variables({"ranks": ranks, "nccl_topology": None}).splitlines() == [
-        "export NCCL_X='a b'",
+    saved.rewrite("tune", tuning_report({"ranks": ranks}))
+    assert [line for line in saved.render(cpu).out.splitlines() if "export" in line] == [
+        "export NCCL_X='it'\\''s'",
         "# On a, c: export NCCL_SOCKET_IFNAME==in",
         "# On b: export NCCL_SOCKET_IFNAME==out",
     ]
 
 
+@pytest.mark.parametrize(("median_s", "kept"), [(0.98, "its own settings"), (0.96, "--nccl-x")])
+def test_a_setting_must_gain_three_percent(cpu, saved, median_s, kept):
+    saved.rewrite("tune", tuning_report({}, {"median_s": median_s, "nccl_flags": ["--nccl-x"]}))
+    assert f"keeps nccl-tuned with {kept}." in saved.render(cpu).out
+
+
+def test_render_reads_a_study_that_names_no_command(cpu, saved):
+    summary = saved.report("study")
+    del summary["command"], summary["version"]
+    saved.rewrite("study", summary)
+    assert f"Left out: {', '.join(PARTS)}: --skip was given" in saved.render(cpu).out
+
+
+def test_render_refuses_a_damaged_study(cpu, saved):
+    saved.rewrite("tune", tuning_report({"median_s": "fast"}))
+    saved.render(cpu).assert_refused(2, "tune.json: results[0].median_s must be a number")
+    summary = saved.report("study")
+    saved.rewrite("study", summary | {"parts": summary["parts"][1:]})
+    saved.render(cpu).assert_refused(2, "8 parts in order")
+
+
 def hanging_on(words, program, folder):
-    """It notes the id of the process that hangs."""
+    """Returns a flag that makes matching jobs hang, and write their process id to `folder`/pid."""
     script = (
         f'case "$*" in {words}) echo $$ >{folder}/new; mv {folder}/new {folder}/pid; '
         f'exec sleep 300;; esac\nexec {shlex.quote(str(program.path))} "$@"'
     )
-    return replace(program, path=write_script(folder / "hanging", script))
+    return f"--program={write_script(folder / 'hanging', script)}"
 
 
 def test_an_engine_that_hangs_costs_no_other(thor, laptop, study, tmp_path):
-    program = laptop(hanging_on("run*--engine=ring", thor, tmp_path))
-    outcome = study.start(program, ["localhost slots=2"], "--time-limit=8", only=["step"]).finish()
+    flags = [hanging_on("run*--engine=ring", thor, tmp_path), "--time-limit=6"]
+    outcome = study.start(laptop(thor), ["localhost slots=2"], *flags, only=["step"]).finish()
     outcome.assert_refused(3, "Failed: step (ring): it ran out of its share of the time limit")
     assert study.engines("step") == ["nccl"] and not study.report("step")["ok"]
     assert not command_line(int((tmp_path / "pid").read_text()))
@@ -241,8 +286,8 @@ def test_an_engine_that_hangs_costs_no_other(thor, laptop, study, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_study_keeps_what_it_has(thor, laptop, study, tmp_path, how):
-    program = laptop(hanging_on("drill*", thor, tmp_path))
-    job = study.start(program, ["localhost slots=2"], only=["step", "drill", "capture"])
+    flag = hanging_on("drill*", thor, tmp_path)
+    job = study.start(laptop(thor), ["localhost slots=2"], flag, only=["step", "drill", "capture"])
     eventually((tmp_path / "pid").exists)
     started = descendants(job.pid)
     job.send_signal(how)
@@ -261,7 +306,7 @@ def test_hosts_out_of_reach_fail_every_part_and_the_page_says_so(cpu, study):
 
 
 def test_an_earlier_study_is_left_alone(cpu, study):
-    study.folder.mkdir()
+    study.folder.mkdir(parents=True)
     (study.folder / "index.html").write_text("earlier")
     study.start(cpu, ["a"], "--ssh=false").finish().assert_refused(2, "never overwrites")
     assert [path.read_text() for path in study.folder.iterdir()] == ["earlier"]
@@ -280,3 +325,15 @@ def test_an_earlier_study_is_left_alone(cpu, study):
 def test_bad_input_makes_no_folder(cpu, study, line, flag, words):
     study.start(cpu, [line], "--ssh=false", flag).finish().assert_refused(2, words)
     assert not study.folder.exists()
+
+
+def test_bench_cluster_runs_the_study_of_a_given_program(cpu, study):
+    study.hostfile.write_text("a\n")
+    cluster = replace(cpu, path=ROOT / "bench/cluster")
+    flags = [study.hostfile, "--output", study.folder, "--skip", ",".join(PARTS)]
+    for program in ["/absent", "/bin/true"]:
+        outcome = cluster.spawn(*flags, f"--program={program}").finish()
+        outcome.assert_refused(2, f"cannot run {program}")
+    outcome = cluster.spawn(*flags, "--program", cpu.path).finish()
+    assert (outcome.status, outcome.out) == (4, f"{study.folder}/index.html\n")
+    assert (study.folder / "hostfile").read_text() == "a\n"
