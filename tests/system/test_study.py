@@ -211,7 +211,7 @@ def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_pa
     tried = study.report("tune")["results"]
     assert len({tuple(variables(each).get(f"NCCL_{n}") for n in names) for each in tried}) == 5
     _, plain, tuned = study.report("step")["results"]
-    assert (plain["nccl_flags"], tuned["nccl_flags"]) == ([], ["--nccl-buffer=16MiB"])
+    assert ("nccl_flags" in plain, tuned["nccl_flags"]) == (False, ["--nccl-buffer=16MiB"])
     assert "NCCL_BUFFSIZE" not in variables(plain)
     assert variables(tuned)["NCCL_BUFFSIZE"] == str(16 << 20)
     for text in [outcome.err, study.page.text]:
@@ -270,7 +270,7 @@ def test_render_refuses_a_damaged_study(cpu, saved):
 def hanging_on(words, program, folder):
     """Returns a flag that makes matching jobs hang, and write their process id to `folder`/pid."""
     script = (
-        f'case "$*" in {words}) echo $$ >{folder}/new; mv {folder}/new {folder}/pid; '
+        f'case "$*" in {words}) echo $$ >{folder}/pid.new; mv {folder}/pid.new {folder}/pid; '
         f'exec sleep 300;; esac\nexec {shlex.quote(str(program.path))} "$@"'
     )
     return f"--program={write_script(folder / 'hanging', script)}"

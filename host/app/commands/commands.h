@@ -11,4 +11,5 @@ int command_doctor(int argc, char **argv);
 int command_deploy(int argc, char **argv);
 int command_render(int argc, char **argv);
 int command_plan(int argc, char **argv);
+int command_study(int argc, char **argv);
 int command_rank(int argc, char **argv);

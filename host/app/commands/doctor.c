@@ -183,7 +183,7 @@ static void estimate_step(struct doctor *doctor)
         can_run &= !*host->network_error;
         has_nccl &= *host->nccl != '\0';
     }
-    struct step_estimate estimate = {(uint64_t)REFERENCE_BYTES,
+    struct expected_step estimate = {(uint64_t)REFERENCE_BYTES,
                                      is_local(doctor) ? doctor->ranks.count : doctor->hosts.count};
     estimate.ring_s = can_run ? try_engine(doctor, THORRING_ENGINE_RING) : 0;
     if (estimate.ring_s > 0 && has_nccl)

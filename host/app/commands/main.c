@@ -11,13 +11,14 @@ static const struct {
     const char *summary; /* NULL for a command that only the launcher uses */
 } COMMANDS[] = {
     {"run", command_run, "sum a gradient across ranks, check the result and time it"},
-    {"sweep", command_sweep, "time the step across sizes, link rates and engines"},
-    {"drill", command_drill, "inject faults, and check that each is named rightly and in time"},
-    {"train", command_train, "train a model with checkpoints, and carry on after a failure"},
-    {"doctor", command_doctor, "examine this machine or a cluster, and say what to change"},
-    {"deploy", command_deploy, "put this build and its libraries on every host"},
-    {"render", command_render, "turn a saved report into a page, a plot or CSV"},
-    {"plan", command_plan, "work out step times and checkpoint intervals, with no cluster"},
+    {"sweep", command_sweep, "measure the step time at several sizes and link rates"},
+    {"drill", command_drill, "inject faults, and check that each one is detected in time"},
+    {"study", command_study, "check, measure, drill and profile a cluster, and write one page"},
+    {"doctor", command_doctor, "check this machine or a cluster, and say what to change"},
+    {"deploy", command_deploy, "copy this build and its libraries to every host"},
+    {"train", command_train, "train a small model with checkpoints, and recover from failures"},
+    {"render", command_render, "show a saved report as a table, a page, a plot or CSV"},
+    {"plan", command_plan, "calculate step times and checkpoint intervals without a cluster"},
     {"rank", command_rank, NULL},
 };
 

@@ -7,6 +7,7 @@
 #include "app/render/page/plots.h"
 #include "app/render/terminal.h"
 #include "app/render/text.h"
+#include "app/study/page.h"
 
 #include <argp.h>
 #include <stdlib.h>
@@ -105,6 +106,23 @@ static thorring_status render_doctor(const struct saved_report *saved, enum form
     return THORRING_OK;
 }
 
+static thorring_status render_study(const struct saved_report *saved, enum form form, FILE *stream,
+                                    struct error *error)
+{
+    static struct study study;
+    memset(&study, 0, sizeof study);
+    thorring_status status = study_load(saved, &study, error);
+    if (status == THORRING_OK)
+        switch (form) {
+        case FORM_HTML: write_study_page(&study, stream); break;
+        case FORM_CSV: write_csv(&study.reports[PART_SWEEP], stream); break;
+        case FORM_SVG: status = plot_step_time(&study.reports[PART_SWEEP], stream, error); break;
+        default: print_study(&study, stream); break;
+        }
+    study_free(&study);
+    return status;
+}
+
 static thorring_status render_form(const struct saved_report *saved, enum form form, FILE *stream,
                                    struct error *error)
 {
@@ -112,6 +130,8 @@ static thorring_status render_form(const struct saved_report *saved, enum form f
         return render_plan(saved, form, stream, error);
     if (strcmp(saved->header.command, "doctor") == 0)
         return render_doctor(saved, form, stream, error);
+    if (strcmp(saved->header.command, "study") == 0)
+        return render_study(saved, form, stream, error);
     return render_jobs(saved, form, stream, error);
 }
 

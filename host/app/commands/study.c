@@ -70,7 +70,7 @@ static thorring_status prepare(struct study *study, struct study_options *option
     if (status == THORRING_OK)
         status = make_folder(options->output, study->folder, error);
     if (status == THORRING_OK)
-        status = replace_file(study_path(study, "hostfile", "").text, hosts, error);
+        status = write_text_file(study_path(study, "hostfile", "").text, hosts, error);
     free(hosts);
     return status;
 }

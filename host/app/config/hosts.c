@@ -9,7 +9,7 @@
 #define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 #define BLANKS " \t\f\v"
 
-enum { MAX_HOSTFILE_BYTES = 1000000, DEFAULT_RANKS = 5 };
+enum { DEFAULT_RANKS = 5 };
 
 const char *place_host(const struct place *place)
 {

@@ -3,6 +3,8 @@
 
 #include "app/config/options.h"
 
+enum { MAX_HOSTFILE_BYTES = 1000000 };
+
 struct place {
     char login[320];  /* [USER@]HOST; empty for this machine */
     char lanes[1024]; /* empty unless the hostfile names them */

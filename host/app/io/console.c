@@ -1,5 +1,7 @@
 #include "app/io/console.h"
 
+#include "base/error.h"
+
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -47,4 +49,17 @@ void console_progress(const char *text)
         fprintf(stderr, ERASE_LINE "%.79s", text);
     progress_shown = *text != '\0';
     funlockfile(stderr);
+}
+
+struct shell_word shell_word(const char *text)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "._-/,@+=:";
+    const char *quote = *text && strspn(text, plain) == strlen(text) ? "" : "'";
+    struct shell_word word = {""};
+    text_append(word.text, sizeof word.text, "%s", quote);
+    for (; *text; text++)
+        text_append(word.text, sizeof word.text, *text == '\'' ? "'\\%c'" : "%c", *text);
+    text_append(word.text, sizeof word.text, "%s", quote);
+    return word;
 }

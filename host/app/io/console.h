@@ -10,3 +10,10 @@ void console_progress(const char *text);
 /* Writes text from a user or a file, with control characters replaced by '?' so that the text
  * cannot control the terminal. */
 void console_put(FILE *stream, const char *text);
+
+struct shell_word {
+    char text[900];
+};
+
+/* Quotes `text` where needed, for a command that the user may paste into a shell. */
+struct shell_word shell_word(const char *text);

@@ -171,12 +171,12 @@ void draft_close(struct draft *draft)
     draft->open = false;
 }
 
-static thorring_status write_line(struct draft *draft, const char *path, const char *text,
-                                  struct error *error)
+static thorring_status write_whole(struct draft *draft, const char *path, const char *text,
+                                   const char *ending, struct error *error)
 {
     TRY(draft_open(draft, path, 0, error));
     TRY(draft_write(draft, text, strlen(text), error));
-    TRY(draft_write(draft, "\n", 1, error));
+    TRY(draft_write(draft, ending, strlen(ending), error));
     TRY(draft_sync(draft, error));
     return draft_commit(draft, error);
 }
@@ -184,7 +184,8 @@ static thorring_status write_line(struct draft *draft, const char *path, const c
 thorring_status write_text_file(const char *path, const char *text, struct error *error)
 {
     struct draft draft = {0};
-    thorring_status status = write_line(&draft, path, text, error);
+    const bool ends_line = *text && text[strlen(text) - 1] == '\n';
+    thorring_status status = write_whole(&draft, path, text, ends_line ? "" : "\n", error);
     draft_close(&draft);
     return status;
 }

@@ -15,7 +15,7 @@ thorring_status read_at(int fd, const char *path, void *data, uint64_t bytes, ui
 thorring_status path_beside(const char *path, const char *name, char beside[static PATH_MAX],
                             struct error *error);
 
-/* Atomically replaces a file with `text` and a newline. The contents are synced to disk first. */
+/* Atomically replaces a file with `text`, and ends its last line. It is synced to disk first. */
 thorring_status write_text_file(const char *path, const char *text, struct error *error);
 
 /* A file being written, which appears at its path only when it is complete. Zero the struct, and

@@ -8,8 +8,8 @@
 #include "app/jobs/fault_injection.h"
 #include "app/launch/shaper.h"
 #include "app/tensors/safetensors.h"
-#include "base/thread.h"
 #include "base/sort.h"
+#include "base/thread.h"
 #include "base/trace.h"
 #include "program/workload.h"
 

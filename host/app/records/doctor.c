@@ -112,11 +112,11 @@ static const struct field FINDING_FIELDS[] = {{FIELD(struct finding, check)},
                                               {0}};
 
 static const struct field ESTIMATE_FIELDS[] = {
-    {FIELD(struct step_estimate, bytes), .required = true},
-    {FIELD(struct step_estimate, world), .required = true},
-    {FIELD(struct step_estimate, ring_s), .required = true},
-    {FIELD(struct step_estimate, nccl_s), .empty = AS_NULL},
-    {FIELD(struct step_estimate, basis)},
+    {FIELD(struct expected_step, bytes), .required = true},
+    {FIELD(struct expected_step, world), .required = true},
+    {FIELD(struct expected_step, ring_s), .required = true},
+    {FIELD(struct expected_step, nccl_s), .empty = AS_NULL},
+    {FIELD(struct expected_step, basis)},
     {0}};
 
 const struct field DOCTOR_REPORT_FIELDS[] = {

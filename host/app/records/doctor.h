@@ -87,7 +87,7 @@ enum cabling {
     CABLING_PARTIAL
 };
 
-struct step_estimate {
+struct expected_step {
     uint64_t bytes;
     unsigned world;
     double ring_s;
@@ -104,7 +104,7 @@ struct doctor_report {
     finding_list warnings, notes; /* a note is worth knowing, but is no fault */
     char deploy_command[1024];
     enum cabling cabling;
-    struct step_estimate *expected; /* or NULL */
+    struct expected_step *expected; /* or NULL */
 };
 
 extern const struct field HOST_FACTS_FIELDS[];

@@ -37,6 +37,9 @@ thorring_status saved_report_open(struct saved_report *saved, const char *path, 
         return INVALID("%s is not JSON: line %d: %s", path, cause.line, cause.text);
     if (record_read(HEADER_FIELDS, &saved->header, saved->json, error) != THORRING_OK)
         return INVALID("%s is not a report that --json saved: %s", path, error->message);
+    /* A study's summary may have been saved without its command. */
+    if (!*saved->header.command && json_object_get(saved->json, "parts"))
+        COPY_TEXT(saved->header.command, "study");
     if (saved->header.schema > SCHEMA)
         return INVALID("%s has schema %u, and needs a later thorring", path, saved->header.schema);
     return THORRING_OK;

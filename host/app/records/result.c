@@ -81,6 +81,7 @@ const struct field RESULT_FIELDS[] = {
     {FIELD(struct result, chosen), .names = thorring_engine_name},
     {FIELD(struct result, reason)},
     {FIELD(struct result, nccl_topology), .empty = AS_NULL, .only_if = ran_nccl},
+    {FIELD_LIST(struct result, nccl_flags), .empty = OMITTED},
     {FIELD(struct result, lane_count)},
     {FIELD(struct result, lane_speed_bps), .empty = AS_NULL},
     {FIELD(struct result, total_rate_bps), .empty = AS_NULL},

@@ -64,6 +64,7 @@ struct result {
     uint64_t wrong; /* elements, in the worst step */
     char nccl_version[32];
     char *nccl_topology;
+    LIST(char *) nccl_flags; /* in a study, the settings that it gave to nccl-tuned */
     LIST(struct rank_result) ranks;
 
     /* How the largest call of the last step was run. */

@@ -4,11 +4,12 @@
 
 #include <unistd.h>
 
+static const char *const PART_NAMES[PARTS] = {"deploy", "doctor", "selftest", "tune",
+                                              "step",   "sweep",  "drill",    "capture"};
+
 const char *part_name(unsigned id)
 {
-    static const char *const names[] = {"deploy", "doctor", "selftest", "tune",
-                                        "step",   "sweep",  "drill",    "capture"};
-    return id < LENGTH(names) ? names[id] : NULL;
+    return id < PARTS ? PART_NAMES[id] : NULL;
 }
 
 const char *part_outcome_name(unsigned outcome)
@@ -51,7 +52,7 @@ struct study_path study_path(const struct study *study, const char *stem, const 
  * summary, with no schema. */
 static thorring_status load_part(struct study *study, enum part_id id, struct error *error)
 {
-    const struct study_path path = study_path(study, part_name(id), ".json");
+    const struct study_path path = study_path(study, PART_NAMES[id], ".json");
     struct saved_report saved;
     thorring_status status = saved_report_open(&saved, path.text, error);
     if (status == THORRING_OK)

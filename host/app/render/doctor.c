@@ -145,7 +145,7 @@ static void print_finding(const struct finding *finding, const char *label, FILE
     fputs("\n\n", stream);
 }
 
-static void print_estimate(const struct step_estimate *estimate, FILE *stream)
+static void print_estimate(const struct expected_step *estimate, FILE *stream)
 {
     if (!estimate) {
         fputs("The step time cannot be estimated until the problems above are fixed.\n", stream);

@@ -1,7 +1,7 @@
 #include "app/study/child.h"
 
+#include "app/io/console.h"
 #include "app/launch/process.h"
-#include "app/render/text.h"
 #include "base/thread.h"
 
 #include <fcntl.h>
@@ -67,10 +67,8 @@ thorring_status run_child(char *const argv[], const char *log_path, uint64_t dea
     FILE *log = fopen(log_path, "a+e");
     if (!log)
         return FAIL(error, THORRING_SYSTEM_ERROR, "cannot write %s: %m", log_path);
-    for (char *const *word = argv; *word; word++) {
-        fputs(word == argv ? "$ " : " ", log);
-        print_shell_word(*word, log);
-    }
+    for (char *const *word = argv; *word; word++)
+        fprintf(log, "%s %s", word == argv ? "$" : "", shell_word(*word).text);
     fputc('\n', log);
     fflush(log);
     const int fd = fileno(log);

@@ -11,6 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A lane with under 1% of the bytes carried only NCCL's connection setup. */
+enum { IDLE_LANE_DIVISOR = 100 };
+
 const char *part_title(enum part_id id)
 {
     static const char *const titles[PARTS] = {"Deploy",        "Doctor",
@@ -131,6 +134,19 @@ static void put_parts(const struct study *study, FILE *stream)
     table_end(&table);
 }
 
+/* The fewest lanes on which any rank sent data. */
+static uint64_t lanes_used(const struct result *result)
+{
+    uint64_t fewest = 0;
+    LIST_FOR_EACH(rank, result->ranks) {
+        uint64_t used = 0;
+        LIST_FOR_EACH(lane, rank->lanes)
+            used += lane->sent_bytes > rank->sent_bytes / IDLE_LANE_DIVISOR;
+        fewest = rank == result->ranks.items ? used : min_u64(fewest, used);
+    }
+    return fewest;
+}
+
 static void put_tuning(const struct study *study, FILE *stream)
 {
     const struct result *best = best_tuning(study);
@@ -140,7 +156,7 @@ static void put_tuning(const struct study *study, FILE *stream)
         const struct cell cells[] = {
             cell_text("nccl-tuned with", flags.text),
             cell_bytes("size", result->bytes),
-            cell_count("lanes used", result_lanes_used(result)),
+            cell_count("lanes used", lanes_used(result)),
             cell_seconds("median", result->median_s),
             {"busbw GB/s", .number = quantity_printf("%.3f", result->busbw_GBps)}};
         table_row(&table, cells, LENGTH(cells));

@@ -22,7 +22,7 @@ static thorring_status save_text(struct study_path path, struct text_buffer *buf
                                  struct error *error)
 {
     char *text = text_buffer_close(buffer);
-    thorring_status status = *text ? replace_file(path.text, text, error) : THORRING_OK;
+    thorring_status status = *text ? write_text_file(path.text, text, error) : THORRING_OK;
     free(text);
     return status;
 }
@@ -46,7 +46,7 @@ static thorring_status save_study(struct study *study, struct error *error)
         study_exit_status(study) == EXIT_OK && study->parts.items[PARTS - 1].outcome >= PART_OK;
     TRY(save_record(study, "study", STUDY_FIELDS, study, error));
     if (best && best->nccl_topology)
-        TRY(replace_file(study_path(study, TOPOLOGY_FILE, "").text, best->nccl_topology, error));
+        TRY(write_text_file(study_path(study, TOPOLOGY_FILE, "").text, best->nccl_topology, error));
     struct text_buffer page;
     write_study_page(study, text_buffer_open(&page));
     return save_text(study_path(study, "index", ".html"), &page, error);
@@ -122,12 +122,10 @@ static void take_report(struct study *study, enum part_id id, const char *path, 
     }
     saved_report_close(&saved);
     unlink(path);
-    LIST_FOR_EACH(result, report->results) {
-        result->is_in_study = true;
+    LIST_FOR_EACH(result, report->results)
         for (char *const *word = argv; *word; word++)
             if (strncmp(*word, "--nccl-", strlen("--nccl-")) == 0)
                 *LIST_ADD(result->nccl_flags) = text_copy(*word);
-    }
 }
 
 static thorring_status run_job(struct study *study, const struct study_options *options,

@@ -1,5 +1,6 @@
 #include "app/study/tuning.h"
 
+#include "app/io/console.h"
 #include "app/render/text.h"
 
 #include <string.h>
@@ -49,9 +50,8 @@ static void print_variable(const struct result *result, const struct rank_result
     }
     for (size_t i = 0; i < hosts.entries.count && !is_everywhere; i++)
         print_safely(stream, "%s%s", i ? ", " : "# On ", hosts.entries.items[i].name);
-    print_safely(stream, "%sexport %s=", is_everywhere ? "" : ": ", variable->name);
-    print_shell_word(variable->value, stream);
-    fputc('\n', stream);
+    print_safely(stream, "%sexport %s=%s\n", is_everywhere ? "" : ": ", variable->name,
+                 shell_word(variable->value).text);
     dictionary_free(&hosts);
 }
 

@@ -50,19 +50,6 @@ bool has_warning(const struct doctor_report *report, const char *check)
     return false;
 }
 
-struct shell_word shell_word(const char *text)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-                                "._-/,@+";
-    const char *quote = *text && strspn(text, plain) == strlen(text) ? "" : "'";
-    struct shell_word word = {""};
-    text_append(word.text, sizeof word.text, "%s", quote);
-    for (; *text; text++)
-        text_append(word.text, sizeof word.text, *text == '\'' ? "'\\%c'" : "%c", *text);
-    text_append(word.text, sizeof word.text, "%s", quote);
-    return word;
-}
-
 const struct host_interface *find_interface(const struct host_facts *host, const char *name)
 {
     static const struct host_interface none;

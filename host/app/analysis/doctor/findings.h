@@ -1,6 +1,7 @@
 /* The doctor's checks. Each reads the hosts' facts in the report, and adds findings to it. */
 #pragma once
 
+#include "app/io/console.h"
 #include "app/records/doctor.h"
 
 /* Marks the interfaces that are lanes, and sets the report's cabling. Call it before the others. */
@@ -20,13 +21,6 @@ void add_warning(struct doctor_report *report, const char *check, const char *ho
 void add_note(struct doctor_report *report, const char *check, const char *host, const char *fix,
               const char *format, ...) PRINTF_LIKE(5);
 bool has_warning(const struct doctor_report *report, const char *check);
-
-struct shell_word {
-    char text[400];
-};
-
-/* Quotes `text` if a shell would need that. */
-struct shell_word shell_word(const char *text);
 
 /* These two return an empty interface, never NULL, if there is no such interface. */
 const struct host_interface *find_interface(const struct host_facts *host, const char *name);

@@ -80,7 +80,7 @@ static void warn_lane_down(struct doctor_report *report, const struct host_facts
 {
     const struct shell_word name = shell_word(lane->name);
     const char *state;
-    char fix[2048];
+    char fix[4096];
     if (!lane->up) {
         state = "is down";
         snprintf(fix, sizeof fix, "sudo ip link set %s up", name.text);
@@ -131,7 +131,7 @@ static void diagnose_lane(struct doctor_report *report, const struct host_facts 
                           const struct host_interface *lane)
 {
     const struct usual_lane usual = find_usual(report, lane);
-    char fix[1024];
+    char fix[4096];
     snprintf(fix, sizeof fix, "ethtool %s   # %s", shell_word(lane->name).text,
              interface_is_qsfp(lane) ? "a Thor's lane speed is set when it is flashed"
                                      : CHECK_CABLE);
@@ -162,7 +162,7 @@ static void diagnose_lane(struct doctor_report *report, const struct host_facts 
 static void warn_qsfp_setting(struct doctor_report *report, const char *check, const char *host,
                               const char *lanes, const char *command, const char *problem)
 {
-    char fix[1024];
+    char fix[4096];
     snprintf(
         fix, sizeof fix,
         "for lane in%s; do sudo ip link set $lane down; sudo %s; sudo ip link set $lane up; done",
@@ -198,7 +198,7 @@ static void diagnose_qsfp_settings(struct doctor_report *report, const struct ho
 
 static void diagnose_interrupts(struct doctor_report *report, const struct host_facts *host)
 {
-    char fix[2048] = "";
+    char fix[4096] = "";
     long core = -1;
     unsigned lanes = 0;
     if (host->cores < 2)

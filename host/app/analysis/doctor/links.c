@@ -79,7 +79,7 @@ static void warn(struct doctor_report *report, const struct edge *edge, enum end
     const struct host_link *link = edge->link;
     const char *host = edge->hosts[end]->host;
     const char *lane = edge->lanes[end]->name;
-    char fix[1024];
+    char fix[4096];
     if (edge->problem == UNREACHED) {
         snprintf(fix, sizeof fix,
                  "ping -c 3 -I %s %s   # then check the cable, the switch port and any firewall",

@@ -53,10 +53,17 @@ struct stored_manifest {
 };
 
 #define STORED(member) FIELD(struct stored_manifest, member)
-static const struct field STORED_FIELDS[] = {
-    {STORED(format)}, {STORED(version)}, {STORED(job)}, {STORED(step)}, {STORED(batches)},
-    {STORED(first_loss)}, {STORED(loss)}, {STORED(file)}, {STORED(params_hash)},
-    {STORED(write_ns)}, {0}};
+static const struct field STORED_FIELDS[] = {{STORED(format)},
+                                             {STORED(version)},
+                                             {STORED(job)},
+                                             {STORED(step)},
+                                             {STORED(batches)},
+                                             {STORED(first_loss)},
+                                             {STORED(loss)},
+                                             {STORED(file)},
+                                             {STORED(params_hash)},
+                                             {STORED(write_ns)},
+                                             {0}};
 
 /* The checksum covers the values and not the file's bytes, so that other line ends do no harm. */
 static json_t *checksum_of(const json_t *manifest)
@@ -77,8 +84,8 @@ static json_t *describe(const struct job_identity *job)
 char *manifest_text(const struct manifest *manifest, const struct job_identity *job)
 {
     const struct position *at = &manifest->position;
-    struct stored_manifest stored = {FORMAT, VERSION, describe(job), at->step, at->batches,
-                                     .write_ns = manifest->write_ns};
+    struct stored_manifest stored = {FORMAT,   VERSION,     describe(job),
+                                     at->step, at->batches, .write_ns = manifest->write_ns};
     snprintf(stored.first_loss, sizeof stored.first_loss, "%.17g", at->first_loss);
     snprintf(stored.loss, sizeof stored.loss, "%.17g", at->loss);
     snprintf(stored.params_hash, sizeof stored.params_hash, "%016" PRIx64, manifest->hash);
@@ -139,7 +146,8 @@ static thorring_status interpret(json_t *json, const char *path, const struct jo
         return FAIL(error, THORRING_PROTOCOL_ERROR, "%s is damaged: %s", path, error->message);
     *manifest = (struct manifest){
         {stored.step, stored.batches, strtod(stored.first_loss, NULL), strtod(stored.loss, NULL)},
-        strtoull(stored.params_hash, NULL, 16), stored.write_ns};
+        strtoull(stored.params_hash, NULL, 16),
+        stored.write_ns};
     record_free(STORED_FIELDS, &stored);
     return THORRING_OK;
 }
