@@ -193,7 +193,10 @@ def test_a_damaged_report_is_shown_or_refused(render, cpu):
         ({"engine": "tree"}, "results[1].engine must be one of ring, nccl"),
         ({"host_limited": 1}, "results[1].host_limited must be true or false"),
         ({"slow_link": [1]}, "results[1].slow_link must be a list of two ranks"),
-        ({"ranks": [{"lanes": [{"name": 7}]}]}, "results[1].ranks[0].lanes[0].name must be a string"),
+        (
+            {"ranks": [{"lanes": [{"name": 7}]}]},
+            "results[1].ranks[0].lanes[0].name must be a string",
+        ),
     ],
 )
 def test_a_value_of_the_wrong_type_is_refused_by_name(render, cpu, change, cause):
