@@ -12,6 +12,7 @@ import pytest
 
 import reports
 from reports import MIB
+from support import ROOT
 
 HOSTILE = "=1+1 <script>\"'`touch pwned`\nsystem('touch pwned') &amp; é"
 needs_gnuplot = pytest.mark.skipif(not shutil.which("gnuplot"), reason="gnuplot is not installed")
@@ -216,6 +217,54 @@ def test_a_real_report_renders(render, cpu):
     outcome = cpu.run("-n", 2, "--size", "1MiB", "--engine", "ring")
     assert "2 ranks, 1 MiB of bf16" in written(render(outcome.out))
     assert "Measured on the CPU" in written(render(outcome.out, "--html", "-"))
+
+
+def stored(name):
+    return (ROOT / f"tests/stored/report-1/{name}.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("run", ["ring cpu 2.92 ms 2.73 ms 3.11 ms 0.342 0.342 0", "rank 1 (thor1): lo 1 MB"]),
+        ("failed-run", ["2 2 1 died 6.10 ms 0.5 us", "Rank 2 waited for rank 1, 0 for 2."]),
+        ("sweep", ["ring 2 MB 500 Mbit/s 1 - 30.89 ms 0.0% 32.00 ms 103.6% 0.065"]),
+        ("drill", ["ring abort 1 aborted 1 aborted 1 1.61 ms 0.100 s 0.7 us right ok"]),
+        ("train", ["params_hash 88c1ea1ed8270989", "communicating 12.17 ms 30.9%"]),
+        ("doctor", ["thor1 none 24.49 GB", "expect a step of 41.1 s on the ring"]),
+        ("plan", ["5 coordinator 70 GB 44.8 s 22.4 s 44.8 s", "5 6.0 d 120 min 1.4%"]),
+    ],
+)
+def test_a_released_report_gives_its_table(render, name, lines):
+    table = " ".join(written(render(stored(name))).split())
+    assert [line for line in lines if line not in table] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("run", "ring|cpu|1 MB|1|-|-|-|2.92 ms|2.73 ms|3.11 ms|-|-|0.342"),
+        ("failed-run", "2|2|1|"),
+        ("sweep", "ring|cpu|2 MB|1|-|500 Mbit/s|500 Mbit/s|30.89 ms|30.89 ms|30.89 ms|32.00 ms"),
+        ("drill", "ring|abort|1|aborted|aborted|1|1.61 ms|0.100 s|0.7 us|no|no|yes|yes| ok"),
+        ("train", "1|1|thor1|88c1ea1ed8270989"),
+    ],
+)
+def test_a_released_report_gives_its_page(render, name, cells):
+    source = written(render(stored(name), "--html", "-"))
+    rows = ["|".join(row).replace("\N{EN DASH}", "-") for row in Page(source).rows]
+    assert any(row.startswith(cells) for row in rows), rows
+    assert source.endswith("</html>\n")
+
+
+@pytest.mark.parametrize("name", ["run", "failed-run", "sweep", "drill", "train"])
+def test_a_released_report_gives_its_csv(render, name):
+    text = written(render(stored(name), "--csv", "-"))
+    assert text.startswith("label,world,engine,")
+    for row, result in zip(rows_of(text), json.loads(stored(name))["results"], strict=True):
+        for key in ["bytes", "median_s", "min_s", "max_s", "ideal_s", "busbw_GBps", "lane_count"]:
+            assert json.loads(row[key] or "null") == result[key]
+        assert (row["engine"], row["hosts"], row["version"]) == ("ring", "thor1 thor1", "0.1.0")
 
 
 @pytest.mark.parametrize(
