@@ -21,7 +21,7 @@ struct run_key {
 };
 
 /* Defines the correct result of a reduction. */
-struct standard {
+struct reference {
     thorring_dtype dtype;
     thorring_op op;
     unsigned world;
@@ -149,9 +149,9 @@ HOST_DEVICE uint32_t fold_exact(thorring_dtype dtype, thorring_op op, uint32_t s
 }
 
 /* Returns the type in which the inputs are combined. */
-HOST_DEVICE thorring_dtype carrier_of(const struct standard *standard)
+HOST_DEVICE thorring_dtype accumulator_type_of(const struct reference *reference)
 {
-    return standard->rounds_once && is_half(standard->dtype) ? THORRING_F32 : standard->dtype;
+    return reference->rounds_once && is_half(reference->dtype) ? THORRING_F32 : reference->dtype;
 }
 
 HOST_DEVICE uint32_t convert(thorring_dtype from, thorring_dtype to, uint32_t bits)
@@ -178,44 +178,44 @@ HOST_DEVICE struct estimate estimate_nothing(thorring_op op)
 }
 
 /* fmin and fmax ignore a NaN, as NCCL's min and max do. */
-HOST_DEVICE struct estimate fold_estimate(const struct standard *standard, struct estimate so_far,
+HOST_DEVICE struct estimate fold_estimate(const struct reference *reference, struct estimate so_far,
                                           uint32_t input)
 {
-    double value = decode(standard->dtype, input);
+    double value = decode(reference->dtype, input);
     so_far.size += fabs(value);
-    so_far.value = standard->op == THORRING_MIN   ? fmin(so_far.value, value)
-                   : standard->op == THORRING_MAX ? fmax(so_far.value, value)
-                                                  : so_far.value + value;
+    so_far.value = reference->op == THORRING_MIN   ? fmin(so_far.value, value)
+                   : reference->op == THORRING_MAX ? fmax(so_far.value, value)
+                                                   : so_far.value + value;
     return so_far;
 }
 
 /* Whether a result is within the rounding error that any order of addition allows. Each of the N -
  * 1 additions, and each of an average's two scalings, can be off by half a unit in the last place
  * of a partial result. No partial result exceeds the sum of the inputs' magnitudes. */
-HOST_DEVICE bool within_bound(const struct standard *standard, struct estimate estimate,
+HOST_DEVICE bool within_bound(const struct reference *reference, struct estimate estimate,
                               uint32_t result)
 {
-    thorring_dtype dtype = standard->dtype;
+    thorring_dtype dtype = reference->dtype;
     double value = decode(dtype, result);
-    if (is_min_or_max(standard->op))
+    if (is_min_or_max(reference->op))
         return value == estimate.value || (value != value && estimate.size != estimate.size);
     double rounding = dtype == THORRING_BF16 ? 0x1p-8 : dtype == THORRING_F16 ? 0x1p-11 : 0x1p-24;
     double largest = dtype == THORRING_F16 ? 65504.0 : FLT_MAX * (1 - rounding);
-    double weight = standard->op == THORRING_AVG ? 1.0 / standard->world : 1.0;
+    double weight = reference->op == THORRING_AVG ? 1.0 / reference->world : 1.0;
     double size = estimate.size * weight;
-    double bound = (standard->world + 2) * (rounding * size + decode(dtype, 1));
+    double bound = (reference->world + 2) * (rounding * size + decode(dtype, 1));
     if (!(fabs(value) <= DBL_MAX))
         return !(size + bound <= largest);
     return size <= DBL_MAX && fabs(value - estimate.value * weight) <= bound;
 }
 
 /* Integer results are always checked exactly, because they do not depend on the order. */
-HOST_DEVICE bool needs_exact(const struct standard *standard)
+HOST_DEVICE bool needs_exact(const struct reference *reference)
 {
-    return standard->exact || standard->dtype == THORRING_I32;
+    return reference->exact || reference->dtype == THORRING_I32;
 }
 
-HOST_DEVICE unsigned rank_at(const struct standard *standard, unsigned turn)
+HOST_DEVICE unsigned rank_at(const struct reference *reference, unsigned turn)
 {
-    return (standard->first_rank + turn) % standard->world;
+    return (reference->first_rank + turn) % reference->world;
 }

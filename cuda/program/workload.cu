@@ -19,7 +19,7 @@ struct CheckArguments {
     const char *values;
     uint64_t first;
     uint64_t count;
-    standard rule;
+    reference rule;
     unsigned long long *wrong;
 };
 
@@ -62,9 +62,9 @@ __global__ void copy_packs_kernel(CopyArguments job)
         job.to[pack] = job.from[pack];
 }
 
-__device__ bool is_correct(const standard &rule, uint64_t index, uint32_t result)
+__device__ bool is_correct(const reference &rule, uint64_t index, uint32_t result)
 {
-    const thorring_dtype accumulator_type = carrier_of(&rule);
+    const thorring_dtype accumulator_type = accumulator_type_of(&rule);
     uint32_t exact = 0;
     estimate bounded = estimate_nothing(rule.op);
     for (unsigned turn = 0; turn < rule.world; turn++) {
@@ -230,7 +230,7 @@ thorring_status workload_generate(void *values, uint64_t count, thorring_dtype d
 }
 
 thorring_status workload_check(const void *values, uint64_t first, uint64_t count,
-                               const standard *rule, uint64_t *wrong, error *failure)
+                               const reference *rule, uint64_t *wrong, error *failure)
 {
     char *on_gpu;
     TRY(to_device_address(values, &on_gpu, failure));

@@ -27,7 +27,7 @@ thorring_status workload_generate(void *values, uint64_t count, thorring_dtype d
 /* Checks elements [first, first + count) against the reduction of the generated gradients, and adds
  * the number of wrong elements to `*wrong`. */
 thorring_status workload_check(const void *values, uint64_t first, uint64_t count,
-                               const struct standard *standard, uint64_t *wrong,
+                               const struct reference *reference, uint64_t *wrong,
                                struct error *error);
 /* Sets the parameters to zero. */
 thorring_status workload_begin(const struct model_step *step, struct error *error);

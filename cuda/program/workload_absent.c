@@ -34,10 +34,10 @@ thorring_status workload_generate(void *values, uint64_t count, thorring_dtype d
 }
 
 thorring_status workload_check(const void *values, uint64_t first, uint64_t count,
-                               const struct standard *standard, uint64_t *wrong,
+                               const struct reference *reference, uint64_t *wrong,
                                struct error *error)
 {
-    (void)values, (void)first, (void)count, (void)standard, (void)wrong;
+    (void)values, (void)first, (void)count, (void)reference, (void)wrong;
     return NO_CUDA;
 }
 

@@ -204,7 +204,7 @@ static uint32_t expected_at(const struct node *node, uint64_t index)
         return input_at(node, call->root, index);
     const bool on_ring = node->scenario->methods[node->calls_done].engine == THORRING_ENGINE_RING;
     const thorring_dtype carrier =
-        carrier_of(&(struct standard){call->dtype, .rounds_once = !on_ring});
+        accumulator_type_of(&(struct reference){call->dtype, .rounds_once = !on_ring});
     unsigned chunk = 0;
     for (uint64_t end = 0;
          on_ring && (end += call->count / world + (chunk < call->count % world)) <= index;)

@@ -30,7 +30,7 @@ struct benchmark {
     struct window window;
     struct script shaper;
     bool saves_here;
-    struct saving saving;
+    struct safetensors_writer writer;
     struct rank_measurements record;
     struct measurements *measured;
     struct result *result;
@@ -95,9 +95,9 @@ static thorring_status open_input(struct benchmark *benchmark, struct error *err
     struct gradient *gradient = &benchmark->gradient;
     gradient->rank = benchmark->job.rank;
     if (!options->input)
-        return gradient_invent(gradient, "gradient",
-                               options->example ? SOURCE_EXAMPLE : SOURCE_GENERATED, options->dtype,
-                               options->bytes, error);
+        return gradient_describe(gradient, "gradient",
+                                 options->example ? SOURCE_EXAMPLE : SOURCE_GENERATED,
+                                 options->dtype, options->bytes, error);
     char path[PATH_MAX];
     TRY(path_for_rank(options->input, (int)gradient->rank, path, error));
     TRY(safetensors_open(gradient, path, error));
@@ -137,7 +137,7 @@ static thorring_status open_output(struct benchmark *benchmark, struct error *er
     if (is_input)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "the output %s is also an input, which would be lost", path);
-    return saving_open(&benchmark->saving, &benchmark->gradient, path, error);
+    return safetensors_writer_open(&benchmark->writer, &benchmark->gradient, path, error);
 }
 
 static thorring_status prepare(struct benchmark *benchmark, struct error *error)
@@ -311,11 +311,12 @@ static thorring_status save(struct benchmark *benchmark, struct error *error)
     bool here = benchmark->saves_here;
     progress_heading("%s", benchmark->engine);
     TRY(job_agree(&benchmark->job,
-                  here ? saving_write(&benchmark->saving, &benchmark->gradient,
-                                      benchmark->checker.hash, error)
+                  here ? safetensors_writer_write(&benchmark->writer, &benchmark->gradient,
+                                                  benchmark->checker.hash, error)
                        : THORRING_OK,
                   error));
-    return job_agree(&benchmark->job, here ? saving_commit(&benchmark->saving, error) : THORRING_OK,
+    return job_agree(&benchmark->job,
+                     here ? safetensors_writer_commit(&benchmark->writer, error) : THORRING_OK,
                      error);
 }
 
@@ -429,7 +430,7 @@ thorring_status benchmark_run(struct benchmark_plan *plan, struct outcome *outco
         status = join_and_conduct(benchmark, outcome, error);
         progress_stop();
     }
-    saving_close(&benchmark->saving);
+    safetensors_writer_close(&benchmark->writer);
     gradient_close(&benchmark->gradient);
     if (status == THORRING_OK)
         outcome->result = benchmark->result;

@@ -32,7 +32,7 @@ struct check {
     struct gradient *gradient;
     const struct group *group;
     const thorring_engine *engines;
-    struct standard standard;
+    struct reference reference;
     uint64_t piece_bytes;
     char *outgoing; /* a piece for each rank */
     char *incoming;
@@ -67,11 +67,11 @@ static thorring_status check_generated(struct check *check, struct error *error)
             return THORRING_OK;
         if (gradient->on_gpu)
             TRY(workload_check(gradient->memory, piece.offset / size, piece.bytes / size,
-                               &check->standard, &check->wrong, error));
+                               &check->reference, &check->wrong, error));
         else
-            check->wrong +=
-                runs_count_wrong(gradient->memory + piece.offset, piece.bytes / size,
-                                 (struct inputs){.first = piece.offset / size}, &check->standard);
+            check->wrong += count_wrong_values(gradient->memory + piece.offset, piece.bytes / size,
+                                               (struct inputs){.first = piece.offset / size},
+                                               &check->reference);
         progress_add(piece.bytes * check->job->world);
     }
 }
@@ -111,8 +111,8 @@ static thorring_status check_streamed(struct check *check, bool of_results, stru
         TRY(gradient_view(check->gradient, piece.offset, piece.bytes, &ours, error));
         if (!of_results)
             check->wrong +=
-                runs_count_wrong(ours, piece.bytes / size,
-                                 (struct inputs){check->incoming, stride, 0}, &check->standard);
+                count_wrong_values(ours, piece.bytes / size,
+                                   (struct inputs){check->incoming, stride, 0}, &check->reference);
         for (unsigned rank = 0; of_results && rank < job->world; rank++)
             for (uint64_t at = 0; at < piece.bytes; at += size)
                 check->differing +=
@@ -128,11 +128,11 @@ static thorring_status check_groups(struct check *check, bool hashes_differ, str
     for (unsigned i = 0; i < gradient->group_count; i++) {
         check->group = &gradient->groups[i];
         const thorring_engine engine = check->engines[i];
-        struct standard *standard = &check->standard;
-        standard->dtype = check->group->dtype;
-        standard->exact = !engine_is_nccl(engine);
-        standard->rounds_once = standard->exact && engine != THORRING_ENGINE_RING;
-        standard->first_rank = standard->rounds_once ? 0 : check->job->rank;
+        struct reference *reference = &check->reference;
+        reference->dtype = check->group->dtype;
+        reference->exact = !engine_is_nccl(engine);
+        reference->rounds_once = reference->exact && engine != THORRING_ENGINE_RING;
+        reference->first_rank = reference->rounds_once ? 0 : check->job->rank;
         TRY(gradient->source == SOURCE_GENERATED ? check_generated(check, error)
                                                  : check_streamed(check, false, error));
         if (hashes_differ)
@@ -182,7 +182,7 @@ thorring_status check_result(struct checker *checker, struct job *job, struct gr
         return FAIL_MEMORY(error);
     struct check check = {.job = job,
                           .gradient = gradient,
-                          .standard = {.op = checker->op, job->world},
+                          .reference = {.op = checker->op, job->world},
                           .engines = checker->engines,
                           .piece_bytes =
                               WINDOW_BYTES / job->world / PIECE_ALIGNMENT * PIECE_ALIGNMENT,

@@ -38,8 +38,8 @@ static uint32_t rest_of_run(uint64_t first, uint64_t count)
     return (uint32_t)min_u64(count, RUN_ELEMS - first % RUN_ELEMS);
 }
 
-void runs_generate(void *values, uint64_t first, uint64_t count, thorring_dtype dtype,
-                   unsigned rank)
+void generate_values(void *values, uint64_t first, uint64_t count, thorring_dtype dtype,
+                     unsigned rank)
 {
     for (uint64_t done = 0, length; done < count; done += length) {
         length = rest_of_run(first + done, count - done);
@@ -85,13 +85,13 @@ HOST_DEVICE void narrow_as(thorring_dtype dtype, uint32_t *values, uint32_t coun
 }
 
 /* Returns the input that is combined at this turn. A generated input is written to `scratch`. */
-static const void *input_of(const struct inputs *inputs, const struct standard *standard,
+static const void *input_of(const struct inputs *inputs, const struct reference *reference,
                             unsigned turn, uint32_t count, void *scratch)
 {
-    unsigned rank = rank_at(standard, turn);
+    unsigned rank = rank_at(reference, turn);
     if (inputs->values)
         return inputs->values + rank * inputs->stride_bytes;
-    generate_run(scratch, inputs->first, count, standard->dtype, rank);
+    generate_run(scratch, inputs->first, count, reference->dtype, rank);
     return scratch;
 }
 
@@ -102,18 +102,18 @@ union run_values {
 
 WIDEST_VECTORS static uint32_t count_inexact(const void *results, uint32_t count,
                                              const struct inputs *inputs,
-                                             const struct standard *standard)
+                                             const struct reference *reference)
 {
-    const thorring_dtype dtype = standard->dtype;
+    const thorring_dtype dtype = reference->dtype;
     union run_values scratch = {0};
-    const thorring_dtype accumulator_type = carrier_of(standard);
+    const thorring_dtype accumulator_type = accumulator_type_of(reference);
     uint32_t expected[RUN_ELEMS] = {0};
     uint32_t wide[RUN_ELEMS] = {0};
-    for (unsigned turn = 0; turn < standard->world; turn++) {
-        const void *input = input_of(inputs, standard, turn, count, &scratch);
+    for (unsigned turn = 0; turn < reference->world; turn++) {
+        const void *input = input_of(inputs, reference, turn, count, &scratch);
         if (accumulator_type != dtype)
             FOR_DTYPE(dtype, widen_as, wide, input, count)
-        FOR_DTYPE(accumulator_type, fold_as, standard->op, expected,
+        FOR_DTYPE(accumulator_type, fold_as, reference->op, expected,
                   accumulator_type == dtype ? input : wide, count, turn + 1)
     }
     if (accumulator_type != dtype)
@@ -125,34 +125,34 @@ WIDEST_VECTORS static uint32_t count_inexact(const void *results, uint32_t count
 }
 
 static uint32_t count_out_of_bound(const void *results, uint32_t count, const struct inputs *inputs,
-                                   const struct standard *standard)
+                                   const struct reference *reference)
 {
     union run_values scratch = {0};
     struct estimate estimates[RUN_ELEMS];
     for (uint32_t i = 0; i < count; i++)
-        estimates[i] = estimate_nothing(standard->op);
-    for (unsigned turn = 0; turn < standard->world; turn++) {
-        const void *input = input_of(inputs, standard, turn, count, &scratch);
+        estimates[i] = estimate_nothing(reference->op);
+    for (unsigned turn = 0; turn < reference->world; turn++) {
+        const void *input = input_of(inputs, reference, turn, count, &scratch);
         for (uint32_t i = 0; i < count; i++)
             estimates[i] =
-                fold_estimate(standard, estimates[i], element(standard->dtype, input, i));
+                fold_estimate(reference, estimates[i], element(reference->dtype, input, i));
     }
     uint32_t wrong = 0;
     for (uint32_t i = 0; i < count; i++)
-        wrong += !within_bound(standard, estimates[i], element(standard->dtype, results, i));
+        wrong += !within_bound(reference, estimates[i], element(reference->dtype, results, i));
     return wrong;
 }
 
-uint64_t runs_count_wrong(const void *results, uint64_t count, struct inputs inputs,
-                          const struct standard *standard)
+uint64_t count_wrong_values(const void *results, uint64_t count, struct inputs inputs,
+                            const struct reference *reference)
 {
     const char *next = results;
     uint64_t wrong = 0;
     while (count > 0) {
         uint32_t length = rest_of_run(inputs.first, count);
-        size_t bytes = length * thorring_dtype_bytes(standard->dtype);
-        wrong += needs_exact(standard) ? count_inexact(next, length, &inputs, standard)
-                                       : count_out_of_bound(next, length, &inputs, standard);
+        size_t bytes = length * thorring_dtype_bytes(reference->dtype);
+        wrong += needs_exact(reference) ? count_inexact(next, length, &inputs, reference)
+                                        : count_out_of_bound(next, length, &inputs, reference);
         next += bytes;
         inputs.values = inputs.values ? inputs.values + bytes : NULL;
         inputs.first += length;

@@ -5,8 +5,8 @@
 #include "program/values.h"
 
 /* Writes elements [first, first + count) of a rank's generated gradient to `values`. */
-void runs_generate(void *values, uint64_t first, uint64_t count, thorring_dtype dtype,
-                   unsigned rank);
+void generate_values(void *values, uint64_t first, uint64_t count, thorring_dtype dtype,
+                     unsigned rank);
 
 /* Every rank's input for the elements that are being checked. */
 struct inputs {
@@ -16,5 +16,5 @@ struct inputs {
 };
 
 /* Returns how many of the `count` elements of `results` are not the reduction of `inputs`. */
-uint64_t runs_count_wrong(const void *results, uint64_t count, struct inputs inputs,
-                          const struct standard *standard);
+uint64_t count_wrong_values(const void *results, uint64_t count, struct inputs inputs,
+                            const struct reference *reference);

@@ -16,8 +16,8 @@
 /* Each group is aligned as cudaMalloc would align it. */
 #define GROUP_ALIGNMENT 256
 
-thorring_status gradient_invent(struct gradient *gradient, const char *name, enum source source,
-                                thorring_dtype dtype, uint64_t bytes, struct error *error)
+thorring_status gradient_describe(struct gradient *gradient, const char *name, enum source source,
+                                  thorring_dtype dtype, uint64_t bytes, struct error *error)
 {
     uint64_t count = bytes / thorring_dtype_bytes(dtype);
     gradient->source = source;
@@ -164,7 +164,7 @@ static thorring_status fill_group(struct gradient *gradient, const struct group 
         char *destination = gradient->memory + group->offset + done;
         TRY(check_not_aborted(gradient, error));
         if (gradient->source == SOURCE_GENERATED)
-            runs_generate(destination, done / size, bytes / size, group->dtype, gradient->rank);
+            generate_values(destination, done / size, bytes / size, group->dtype, gradient->rank);
         else
             TRY(gradient_read_input(gradient, group->offset + done, bytes,
                                     gradient->on_gpu ? gradient->window : destination, error));

@@ -56,8 +56,8 @@ struct gradient {
 };
 
 /* Describes a gradient of one tensor, with as many elements as fit in `bytes`. */
-thorring_status gradient_invent(struct gradient *gradient, const char *name, enum source source,
-                                thorring_dtype dtype, uint64_t bytes, struct error *error);
+thorring_status gradient_describe(struct gradient *gradient, const char *name, enum source source,
+                                  thorring_dtype dtype, uint64_t bytes, struct error *error);
 /* Sorts the tensors into groups and assigns their offsets. Call it once, after adding all
  * tensors. */
 thorring_status gradient_arrange(struct gradient *gradient, struct error *error);

@@ -24,7 +24,7 @@ struct saved_shard {
 };
 
 /* A gradient that is being saved. Zero the struct, and then call the functions below in order. */
-struct saving {
+struct safetensors_writer {
     char path[PATH_MAX];
     bool sharded;
     size_t shard_count;
@@ -32,11 +32,13 @@ struct saving {
     struct draft index;
 };
 
-/* Reserves the disk space. Nothing at `path` changes before saving_commit(). */
-thorring_status saving_open(struct saving *saving, const struct gradient *gradient,
-                            const char *path, struct error *error);
+/* Reserves the disk space. Nothing at `path` changes before safetensors_writer_commit(). */
+thorring_status safetensors_writer_open(struct safetensors_writer *writer,
+                                        const struct gradient *gradient, const char *path,
+                                        struct error *error);
 /* Writes and syncs the data. `hash` comes from gradient_hash(), and is used to name the shards. */
-thorring_status saving_write(struct saving *saving, struct gradient *gradient, uint64_t hash,
-                             struct error *error);
-thorring_status saving_commit(struct saving *saving, struct error *error);
-void saving_close(struct saving *saving);
+thorring_status safetensors_writer_write(struct safetensors_writer *writer,
+                                         struct gradient *gradient, uint64_t hash,
+                                         struct error *error);
+thorring_status safetensors_writer_commit(struct safetensors_writer *writer, struct error *error);
+void safetensors_writer_close(struct safetensors_writer *writer);

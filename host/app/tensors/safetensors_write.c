@@ -19,20 +19,20 @@
              (tensor) < (gradient)->tensors + (gradient)->tensor_count; (tensor)++) \
             if (thorring_dtype_bytes((tensor)->dtype) == width)
 
-static size_t shard_of(const struct saving *saving, const struct tensor *tensor)
+static size_t shard_of(const struct safetensors_writer *writer, const struct tensor *tensor)
 {
-    return saving->sharded ? tensor->shard : 0;
+    return writer->sharded ? tensor->shard : 0;
 }
 
 /* Adds a shard's tensors to its header, and returns the size of their data. */
-static uint64_t describe_shard(const struct saving *saving, const struct gradient *gradient,
-                               size_t shard, json_t *header)
+static uint64_t describe_shard(const struct safetensors_writer *writer,
+                               const struct gradient *gradient, size_t shard, json_t *header)
 {
     uint64_t end = 0;
     if (shard < gradient->shard_count && gradient->shards[shard].metadata)
         json_object_set(header, METADATA_KEY, gradient->shards[shard].metadata);
     FOR_EACH_TENSOR(tensor, gradient) {
-        if (shard_of(saving, tensor) != shard)
+        if (shard_of(writer, tensor) != shard)
             continue;
         json_object_set_new(header, tensor->name,
                             json_pack("{ss sO s[II]}", "dtype", safetensors_dtype(tensor->dtype),
@@ -43,12 +43,13 @@ static uint64_t describe_shard(const struct saving *saving, const struct gradien
     return end;
 }
 
-static thorring_status open_shard(struct saving *saving, const struct gradient *gradient,
-                                  size_t index, struct error *error)
+static thorring_status open_shard(struct safetensors_writer *writer,
+                                  const struct gradient *gradient, size_t index,
+                                  struct error *error)
 {
-    struct saved_shard *shard = &saving->shards[index];
+    struct saved_shard *shard = &writer->shards[index];
     json_t *header = json_object();
-    uint64_t data_bytes = describe_shard(saving, gradient, index, header);
+    uint64_t data_bytes = describe_shard(writer, gradient, index, header);
     uint64_t padded = divide_up(json_dumpb(header, NULL, 0, JSON_COMPACT), 8) * 8;
     shard->header_bytes = sizeof padded + padded;
     shard->header = malloc(shard->header_bytes);
@@ -63,32 +64,33 @@ static thorring_status open_shard(struct saving *saving, const struct gradient *
     if (padded > MAX_HEADER_BYTES)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "the header of %s would be over the limit of 100 MB; save it as shards",
-                    saving->path);
-    return draft_open(&shard->draft, saving->path, shard->header_bytes + data_bytes, error);
+                    writer->path);
+    return draft_open(&shard->draft, writer->path, shard->header_bytes + data_bytes, error);
 }
 
-thorring_status saving_open(struct saving *saving, const struct gradient *gradient,
-                            const char *path, struct error *error)
+thorring_status safetensors_writer_open(struct safetensors_writer *writer,
+                                        const struct gradient *gradient, const char *path,
+                                        struct error *error)
 {
-    saving->sharded = safetensors_is_index(path);
-    if (saving->sharded)
-        TRY(draft_open(&saving->index, path, 0, error));
-    if (saving->index.streams)
+    writer->sharded = safetensors_is_index(path);
+    if (writer->sharded)
+        TRY(draft_open(&writer->index, path, 0, error));
+    if (writer->index.streams)
         return FAIL(error, THORRING_INVALID_ARGUMENT, "the index %s is not a regular file", path);
-    COPY_TEXT(saving->path, path);
-    size_t count = saving->sharded ? max_u64(gradient->shard_count, 1) : 1;
-    saving->shards = calloc(count, sizeof *saving->shards);
-    if (!saving->shards)
+    COPY_TEXT(writer->path, path);
+    size_t count = writer->sharded ? max_u64(gradient->shard_count, 1) : 1;
+    writer->shards = calloc(count, sizeof *writer->shards);
+    if (!writer->shards)
         return FAIL_MEMORY(error);
-    while (saving->shard_count < count)
-        TRY(open_shard(saving, gradient, saving->shard_count++, error));
+    while (writer->shard_count < count)
+        TRY(open_shard(writer, gradient, writer->shard_count++, error));
     return THORRING_OK;
 }
 
 /* Copies the index's file name without its extensions. */
-static void stem_of(const struct saving *saving, char stem[static NAME_MAX + 1])
+static void stem_of(const struct safetensors_writer *writer, char stem[static NAME_MAX + 1])
 {
-    snprintf(stem, NAME_MAX + 1, "%.200s", basename(saving->path));
+    snprintf(stem, NAME_MAX + 1, "%.200s", basename(writer->path));
     char *extension = strstr(stem, ".safetensors");
     if (!extension)
         extension = strrchr(stem, '.');
@@ -96,40 +98,41 @@ static void stem_of(const struct saving *saving, char stem[static NAME_MAX + 1])
         *extension = '\0';
 }
 
-static thorring_status name_shards(struct saving *saving, uint64_t hash, struct error *error)
+static thorring_status name_shards(struct safetensors_writer *writer, uint64_t hash,
+                                   struct error *error)
 {
     char stem[NAME_MAX + 1];
-    stem_of(saving, stem);
-    hash = XXH3_64bits_withSeed(basename(saving->path), strlen(basename(saving->path)), hash);
-    for (size_t i = 0; i < saving->shard_count; i++)
-        hash = XXH3_64bits_withSeed(saving->shards[i].header, saving->shards[i].header_bytes, hash);
-    for (size_t i = 0; i < saving->shard_count; i++) {
+    stem_of(writer, stem);
+    hash = XXH3_64bits_withSeed(basename(writer->path), strlen(basename(writer->path)), hash);
+    for (size_t i = 0; i < writer->shard_count; i++)
+        hash = XXH3_64bits_withSeed(writer->shards[i].header, writer->shards[i].header_bytes, hash);
+    for (size_t i = 0; i < writer->shard_count; i++) {
         char name[2 * NAME_MAX];
         snprintf(name, sizeof name, "%s-%016" PRIx64 "-%05zu-of-%05zu.safetensors", stem, hash,
-                 i + 1, saving->shard_count);
-        TRY(path_beside(saving->path, name, saving->shards[i].draft.path, error));
+                 i + 1, writer->shard_count);
+        TRY(path_beside(writer->path, name, writer->shards[i].draft.path, error));
     }
     return THORRING_OK;
 }
 
-static thorring_status write_index(struct saving *saving, const struct gradient *gradient,
-                                   struct error *error)
+static thorring_status write_index(struct safetensors_writer *writer,
+                                   const struct gradient *gradient, struct error *error)
 {
     json_t *map = json_object();
     FOR_EACH_TENSOR(tensor, gradient)
         json_object_set_new(map, tensor->name,
-                            json_string(basename(saving->shards[tensor->shard].draft.path)));
+                            json_string(basename(writer->shards[tensor->shard].draft.path)));
     bool complete = json_object_size(map) == gradient->tensor_count;
     json_t *index = json_pack("{s{sI} so}", "metadata", "total_size", (json_int_t)gradient->bytes,
                               "weight_map", map);
     char *text = json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS);
     json_decref(index);
     thorring_status status =
-        text && complete ? draft_write(&saving->index, text, strlen(text), error)
+        text && complete ? draft_write(&writer->index, text, strlen(text), error)
                          : FAIL(error, THORRING_INVALID_ARGUMENT,
-                                "cannot write the index %s: its name must be UTF-8", saving->path);
+                                "cannot write the index %s: its name must be UTF-8", writer->path);
     free(text);
-    return status == THORRING_OK ? draft_sync(&saving->index, error) : status;
+    return status == THORRING_OK ? draft_sync(&writer->index, error) : status;
 }
 
 static thorring_status write_tensor(struct draft *draft, struct gradient *gradient,
@@ -145,67 +148,68 @@ static thorring_status write_tensor(struct draft *draft, struct gradient *gradie
     return THORRING_OK;
 }
 
-thorring_status saving_write(struct saving *saving, struct gradient *gradient, uint64_t hash,
-                             struct error *error)
+thorring_status safetensors_writer_write(struct safetensors_writer *writer,
+                                         struct gradient *gradient, uint64_t hash,
+                                         struct error *error)
 {
     progress_phase("saving", gradient->bytes);
-    for (struct saved_shard *at = saving->shards; at < saving->shards + saving->shard_count; at++)
+    for (struct saved_shard *at = writer->shards; at < writer->shards + writer->shard_count; at++)
         TRY(draft_write(&at->draft, at->header, at->header_bytes, error));
     FOR_EACH_TENSOR(tensor, gradient)
-        TRY(write_tensor(&saving->shards[shard_of(saving, tensor)].draft, gradient, tensor, error));
-    for (size_t i = 0; i < saving->shard_count; i++)
-        TRY(draft_sync(&saving->shards[i].draft, error));
-    if (!saving->sharded)
+        TRY(write_tensor(&writer->shards[shard_of(writer, tensor)].draft, gradient, tensor, error));
+    for (size_t i = 0; i < writer->shard_count; i++)
+        TRY(draft_sync(&writer->shards[i].draft, error));
+    if (!writer->sharded)
         return THORRING_OK;
-    TRY(name_shards(saving, hash, error));
-    return write_index(saving, gradient, error);
+    TRY(name_shards(writer, hash, error));
+    return write_index(writer, gradient, error);
 }
 
 /* Deletes a shard of the earlier index, unless the new index uses it too. A file whose name was not
  * made by name_shards() belongs to the user, and is kept. */
-static void remove_if_replaced(const struct saving *saving, const char *file)
+static void remove_if_replaced(const struct safetensors_writer *writer, const char *file)
 {
     char stem[NAME_MAX + 1];
     char path[PATH_MAX];
     struct error ignored;
-    stem_of(saving, stem);
+    stem_of(writer, stem);
     if (strncmp(file, stem, strlen(stem)) != 0 ||
         fnmatch("-????????????????"
                 "-?????"
                 "-of-?????.safetensors",
                 file + strlen(stem), FNM_PATHNAME) != 0 ||
-        path_beside(saving->path, file, path, &ignored) != THORRING_OK)
+        path_beside(writer->path, file, path, &ignored) != THORRING_OK)
         return;
-    for (size_t i = 0; i < saving->shard_count; i++)
-        if (strcmp(saving->shards[i].draft.path, path) == 0)
+    for (size_t i = 0; i < writer->shard_count; i++)
+        if (strcmp(writer->shards[i].draft.path, path) == 0)
             return;
     unlink(path);
 }
 
-thorring_status saving_commit(struct saving *saving, struct error *error)
+thorring_status safetensors_writer_commit(struct safetensors_writer *writer, struct error *error)
 {
-    for (size_t i = 0; i < saving->shard_count; i++)
-        TRY(draft_commit(&saving->shards[i].draft, error));
-    if (!saving->sharded)
+    for (size_t i = 0; i < writer->shard_count; i++)
+        TRY(draft_commit(&writer->shards[i].draft, error));
+    if (!writer->sharded)
         return THORRING_OK;
     json_t *replaced = NULL;
-    safetensors_read_index(saving->path, &replaced, error);
-    thorring_status status = draft_commit(&saving->index, error);
+    safetensors_read_index(writer->path, &replaced, error);
+    thorring_status status = draft_commit(&writer->index, error);
     const char *name;
     json_t *file;
     json_object_foreach(replaced, name, file)
         if (status == THORRING_OK)
-            remove_if_replaced(saving, json_string_value(file));
+            remove_if_replaced(writer, json_string_value(file));
     json_decref(replaced);
     return status;
 }
 
-void saving_close(struct saving *saving)
+void safetensors_writer_close(struct safetensors_writer *writer)
 {
-    for (size_t i = 0; i < saving->shard_count; i++) {
-        draft_close(&saving->shards[i].draft);
-        free(saving->shards[i].header);
+    for (size_t i = 0; i < writer->shard_count; i++) {
+        draft_close(&writer->shards[i].draft);
+        free(writer->shards[i].header);
     }
-    draft_close(&saving->index);
-    free(saving->shards);
+    draft_close(&writer->index);
+    free(writer->shards);
 }

@@ -205,15 +205,16 @@ static thorring_status write_parameters(struct saved_shard *file, struct gradien
     return draft_sync(&file->draft, error);
 }
 
-static thorring_status write_data(const struct store *store, struct saving *saving,
+static thorring_status write_data(const struct store *store, struct safetensors_writer *writer,
                                   struct gradient *parameters, XXH3_state_t *state,
                                   struct manifest *manifest, struct error *error)
 {
     TRY(make_folders(store->folder, error));
-    TRY(saving_open(saving, parameters, path_of(store, manifest_data_name(manifest)).text, error));
-    struct draft *draft = &saving->shards->draft;
+    TRY(safetensors_writer_open(writer, parameters,
+                                path_of(store, manifest_data_name(manifest)).text, error));
+    struct draft *draft = &writer->shards->draft;
     XXH3_64bits_reset(state);
-    TRY(write_parameters(saving->shards, parameters, state, error));
+    TRY(write_parameters(writer->shards, parameters, state, error));
     manifest->hash = XXH3_64bits_digest(state);
     /* The file's name includes the hash, which is known only now. */
     COPY_TEXT(draft->path, path_of(store, manifest_data_name(manifest)).text);
@@ -224,12 +225,12 @@ static thorring_status write_data(const struct store *store, struct saving *savi
 thorring_status store_write_data(const struct store *store, struct gradient *parameters,
                                  struct manifest *manifest, struct error *error)
 {
-    struct saving saving = {0};
+    struct safetensors_writer writer = {0};
     XXH3_state_t *state = XXH3_createState();
     thorring_status status =
-        state ? write_data(store, &saving, parameters, state, manifest, error) : FAIL_MEMORY(error);
+        state ? write_data(store, &writer, parameters, state, manifest, error) : FAIL_MEMORY(error);
     XXH3_freeState(state);
-    saving_close(&saving);
+    safetensors_writer_close(&writer);
     return status;
 }
 

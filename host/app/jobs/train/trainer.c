@@ -125,10 +125,10 @@ static thorring_status equip(struct trainer *trainer, struct error *error)
                               options->training.seed, options->dtype};
     if (options->training.shrinks)
         trainer->job.log.tell_verdict = NULL;
-    TRY(gradient_invent(&trainer->gradient, "gradient", SOURCE_GENERATED, options->dtype,
-                        options->bytes, error));
-    TRY(gradient_invent(&trainer->parameters, "parameters", SOURCE_GENERATED, options->dtype,
-                        options->bytes, error));
+    TRY(gradient_describe(&trainer->gradient, "gradient", SOURCE_GENERATED, options->dtype,
+                          options->bytes, error));
+    TRY(gradient_describe(&trainer->parameters, "parameters", SOURCE_GENERATED, options->dtype,
+                          options->bytes, error));
     trainer->parameters.give_up = &trainer->injection.has_verdict;
     benchmark_take_place(plan);
     return fault_injection_open(&trainer->injection, &plan->config, error);
