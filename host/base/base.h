@@ -75,6 +75,12 @@ static inline struct timespec to_timespec(uint64_t ns)
     return time;
 }
 
+/* Times beyond 49 days are cut short, so that a sum of a few results cannot overflow. */
+static inline uint64_t ms_to_ns(uint64_t ms)
+{
+    return (ms < UINT32_MAX ? ms : UINT32_MAX) * MS;
+}
+
 static inline double to_seconds(uint64_t ns)
 {
     return (double)ns / 1e9;

@@ -75,10 +75,10 @@ struct plan plan_from_options(const struct plan_options *options)
                         .checkpoint_s = (double)options->checkpoint_ms / 1e3,
                         .mtbf_s = (double)options->mtbf_ms / 1e3,
                         .restart_s = (double)options->restart_ms / 1e3};
-    for (size_t i = 0; i < options->host_counts; i++) {
-        const double hosts = (double)options->hosts[i];
+    for (size_t i = 0; i < options->hosts.count; i++) {
+        const double hosts = (double)options->hosts.items[i];
         struct cluster_plan *cluster = LIST_ADD(plan.clusters);
-        cluster->hosts = options->hosts[i];
+        cluster->hosts = options->hosts.items[i];
         cluster->steps[BY_RING] = estimate_ring(&plan, hosts);
         cluster->steps[BY_DIRECT] = estimate_direct(&plan, hosts);
         cluster->steps[BY_STAR] = estimate_star(&plan, hosts);

@@ -1,5 +1,6 @@
 /* thorring deploy: installs this build on all hosts in parallel. */
 #include "app/commands/commands.h"
+#include "app/config/options.h"
 #include "app/io/units.h"
 #include "app/launch/installer.h"
 #include "app/launch/process.h"
@@ -22,10 +23,11 @@ static unsigned list_installations(const struct options *options, const struct h
         bool is_new = true;
         for (const struct place *earlier = hosts->places; earlier < place; earlier++)
             is_new &= strcmp(earlier->login, place->login) != 0;
-        if (is_new && place_is_this_machine(options, place))
+        if (is_new && place_is_this_machine(&options->launch, place))
             printf("%s: this machine needs no copy of the build\n", place->login);
         else if (is_new)
-            installations[count++] = (struct installation){options, place, bundle};
+            installations[count++] = (struct installation){
+                &options->launch, place, bundle, ms_to_ns(options->job.config.join_timeout_ms)};
     }
     return count;
 }
@@ -37,12 +39,14 @@ int command_deploy(int argc, char **argv)
     static struct bundle bundle;
     static struct installation installations[THORRING_MAX_RANKS];
     struct error error;
-    options_parse(argc, argv, &options);
-    if (!options.hostfile && !options.hosts) {
-        error_format(&error, THORRING_INVALID_ARGUMENT, "deploy needs --hostfile or --hosts");
-        return report_error(&error);
-    }
-    if (hosts_read(&options, &hosts, &error) || bundle_gather(&bundle, &error))
+    struct parser parser = {"thorring deploy",
+                            "Copies this build, NCCL and the libraries that they need to "
+                            "~/.local/share/thorring on every host, where the other commands find "
+                            "them. It needs no root." EXIT_STATUS_HELP};
+    options_parse(&parser, DEPLOY, argc, argv, &options);
+    if (!launch_is_remote(&options.launch))
+        usage_error(&parser, "deploy needs --hostfile or --hosts");
+    if (hosts_read(&options.launch, &hosts, &error) || bundle_gather(&bundle, &error))
         return report_error(&error);
     while (hosts.spare_count > 0 && hosts.count < LENGTH(hosts.places))
         hosts.places[hosts.count++] = hosts.spares[--hosts.spare_count];

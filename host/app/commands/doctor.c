@@ -2,6 +2,7 @@
 #include "app/render/doctor.h"
 #include "app/analysis/doctor/findings.h"
 #include "app/commands/commands.h"
+#include "app/config/options.h"
 #include "app/io/units.h"
 #include "app/launch/launch.h"
 #include "app/records/report.h"
@@ -51,7 +52,7 @@ static void list_hosts_once(struct doctor *doctor)
 
 static void start_report(struct doctor *doctor)
 {
-    const struct options *options = &doctor->options;
+    const struct launch_options *options = &doctor->options.launch;
     struct doctor_report *report = &doctor->report;
     *report =
         (struct doctor_report){1, .command = "doctor", .ok = true, .world = doctor->hosts.count,
@@ -108,9 +109,10 @@ static thorring_status run_probes(struct doctor *doctor, struct error *error)
 {
     struct launcher *launcher;
     struct outcome outcome = {0};
-    TRY(launcher_open(&launcher, &doctor->options, &doctor->hosts, error));
-    const thorring_status status =
-        launcher_run(launcher, &(struct round){.examines = true}, &outcome, error);
+    struct round round = {doctor->options.job};
+    round.job.kind = JOB_PROBE;
+    TRY(launcher_open(&launcher, &doctor->options.launch, &doctor->hosts, &round.job, error));
+    const thorring_status status = launcher_run(launcher, &round, &outcome, error);
     collect_facts(doctor, launcher);
     launcher_close(launcher);
     record_free(OUTCOME_FIELDS, &outcome);
@@ -137,28 +139,21 @@ static uint64_t choose_trial_bytes(const struct doctor *doctor)
     uint64_t bytes = bytes_per_s > 0
                          ? (uint64_t)(bytes_per_s * TRIAL_STEP_S / ring_share(REFERENCE_WORLD))
                          : UNMEASURED_TRIAL_BYTES;
-    bytes = min_u64(min_u64(bytes, LARGEST_TRIAL_BYTES), doctor->options.bytes);
+    bytes = min_u64(min_u64(bytes, LARGEST_TRIAL_BYTES), doctor->options.job.gradient.bytes);
     return max_u64(bytes / MIB, 1) * MIB;
 }
 
 /* Runs the trial job. Returns its step time scaled to REFERENCE_BYTES, or 0 after a warning. */
 static double try_engine(struct doctor *doctor, thorring_engine engine)
 {
-    /* The ranks get the doctor's command line, whose flags are all flags of run too. */
-    static char run[] = "thorring run";
-    char size[48];
-    snprintf(size, sizeof size, "--size=%" PRIu64, choose_trial_bytes(doctor));
-    doctor->options.argv[0] = run;
-    struct launcher *launcher;
+    struct job_options job = doctor->options.job;
+    job.config.engine = engine;
+    job.gradient.bytes = choose_trial_bytes(doctor);
     struct error error;
     struct outcome outcome = {0};
-    thorring_status status = launcher_open(
-        &launcher, &doctor->options, is_local(doctor) ? &doctor->ranks : &doctor->hosts, &error);
-    if (status == THORRING_OK) {
-        status =
-            launcher_run(launcher, &(struct round){engine, .arguments = {size}}, &outcome, &error);
-        launcher_close(launcher);
-    }
+    thorring_status status =
+        launch_job(&doctor->options.launch, is_local(doctor) ? &doctor->ranks : &doctor->hosts,
+                   &job, &outcome, &error);
     if (status == THORRING_OK && outcome.result->wrong > 0)
         status = FAIL(&error, THORRING_MISMATCH, "the sums are wrong");
     if (status != THORRING_OK && engine == THORRING_ENGINE_NCCL)
@@ -190,7 +185,8 @@ static void estimate_step(struct doctor *doctor)
         estimate.nccl_s = try_engine(doctor, THORRING_ENGINE_NCCL);
 
     const double link_bps = slowest_ring_link_bps(report);
-    if ((estimate.ring_s == 0 || doctor->options.bytes < SMALLEST_SCALABLE_BYTES) && link_bps > 0) {
+    if ((estimate.ring_s == 0 || doctor->options.job.gradient.bytes < SMALLEST_SCALABLE_BYTES) &&
+        link_bps > 0) {
         estimate.ring_s = 8 * ring_share(estimate.world) * REFERENCE_BYTES / link_bps;
         estimate.nccl_s = 0;
         COPY_TEXT(estimate.basis, "by the links' rates alone");
@@ -210,14 +206,14 @@ static int run_doctor(struct doctor *doctor)
 {
     struct doctor_report *report = &doctor->report;
     struct error error;
-    if (hosts_read(&doctor->options, &doctor->ranks, &error) ||
-        report_target_open(&doctor->target, &doctor->options, &error))
+    if (hosts_read(&doctor->options.launch, &doctor->ranks, &error) ||
+        report_target_open(&doctor->target, &doctor->options.report, 0, &error))
         return report_error(&error);
     list_hosts_once(doctor);
     start_report(doctor);
     probe_hosts(doctor);
     diagnose_cabling(report);
-    diagnose_hosts(report, doctor->options.bytes);
+    diagnose_hosts(report, doctor->options.job.gradient.bytes);
     diagnose_lanes(report);
     diagnose_links(report);
     diagnose_routes(report);
@@ -233,7 +229,11 @@ static int run_doctor(struct doctor *doctor)
 int command_doctor(int argc, char **argv)
 {
     static struct doctor doctor;
-    options_parse(argc, argv, &doctor.options);
+    struct parser parser = {"thorring doctor",
+                            "Checks this machine, or every host and link of a cluster, and gives a "
+                            "command that fixes each problem. It changes nothing.\vExit status: 0 "
+                            "for no warning, 1 for a warning, 2 for bad usage or input."};
+    options_parse(&parser, DOCTOR, argc, argv, &doctor.options);
     const int exit_status = run_doctor(&doctor);
     report_target_close(&doctor.target);
     record_free(DOCTOR_REPORT_FIELDS, &doctor.report);

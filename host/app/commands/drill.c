@@ -1,13 +1,14 @@
-/* thorring drill: each fault on each victim with each engine, in fresh processes. */
+/* thorring drill: injects each fault into each victim on each engine, in new processes each time.
+ */
 #include "app/analysis/drill.h"
 #include "app/commands/commands.h"
 #include "app/commands/new_report.h"
+#include "app/commands/shaping_choice.h"
 #include "app/launch/launch.h"
-#include "app/launch/shaping_choice.h"
 #include "app/render/target.h"
 #include "app/render/terminal.h"
 
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Unless --nccl-wait says otherwise, NCCL is left alone with a frozen rank for this many timeouts:
@@ -24,20 +25,66 @@ struct trial {
 
 struct drill {
     struct options options;
+    struct number_list kinds;
+    LIST(unsigned) victims; /* empty if not given */
+    bool tries_every_victim;
+    uint64_t nccl_wait_ms; /* 0 if not given */
     struct hosts hosts;
     struct report_target target;
     struct report report;
 };
 
-/* The survivors make a new communicator without leaving their processes, and sum on it. */
-static void rebuild(struct launcher *launcher, struct drill_row *row)
+static void take_victims(struct parser *parser, void *target)
+{
+    struct drill *drill = target;
+    char *copy = text_copy(parser->value);
+    drill->victims.count = 0;
+    drill->tries_every_victim = strcmp(copy, "all") == 0;
+    for (char *rest = copy, *item; !drill->tries_every_victim && (item = strsep(&rest, ","));) {
+        uint64_t rank;
+        if (!parse_count(item, &rank) || rank >= THORRING_MAX_RANKS)
+            refuse_value(parser, "not 'all' or a list of ranks, such as 0,2");
+        *LIST_ADD(drill->victims) = (unsigned)rank;
+    }
+    free(copy);
+}
+
+static void parse_options(int argc, char **argv, struct drill *drill)
+{
+    struct parser parser = {"thorring drill",
+                            "Injects each fault into each engine. Checks the verdict, how soon it "
+                            "comes, that the abort finishes, and that a new communicator works. "
+                            "Each --fault is a row of its own." EXIT_STATUS_HELP};
+    for (unsigned kind = 0; kind < FAULT_KINDS; kind++)
+        drill->kinds.items[drill->kinds.count++] = kind;
+    ADD_FLAGS(&parser, {.help = "What to try:"},
+              {"faults", "LIST",
+               "kinds of fault, from abort, kill, stop, hang, skip and cut (default: all)",
+               read_choice, .list = &drill->kinds, .names = fault_name},
+              {"victims", "LIST",
+               "ranks to inject them into, or all (default: rank 0 and the middle rank)",
+               .take = take_victims, .target = drill},
+              {"nccl-wait", "TIME",
+               "how long one row leaves NCCL alone with a frozen rank (default: three timeouts); "
+               "NCCL's RAS declares a rank dead after 60s, so 70s shows what follows",
+               read_ms, &drill->nccl_wait_ms});
+    options_parse(&parser, DRILL, argc, argv, &drill->options);
+    if (drill->nccl_wait_ms && !engines_include_nccl(&drill->options.engines))
+        usage_error(&parser, "--nccl-wait needs --engine nccl or nccl-tuned");
+    drill->options.job.skips_notes = true;
+}
+
+/* The survivors create a new communicator in the same processes, and sum on it. */
+static void rebuild(const struct drill *drill, struct launcher *launcher, struct drill_row *row)
 {
     bool left_out[THORRING_MAX_RANKS] = {false};
     left_out[row->victim] = !fault_spares_process(row->fault);
-    struct round round = {
-        row->engine,
-        .arguments = {"--fault=none", "--steps=1", "--warmup=0", "--arrival-timeout=10m"},
-        .left_out = left_out};
+    struct round round = {drill->options.job, .left_out = left_out};
+    round.job.config.engine = row->engine;
+    round.job.config.arrival_timeout_ms = 0;
+    round.job.faults.count = 0;
+    round.job.steps = 1;
+    round.job.warmup = 0;
     struct outcome outcome = {0};
     struct error error;
     thorring_status status = launcher_run(launcher, &round, &outcome, &error);
@@ -57,7 +104,7 @@ static thorring_status add_row(struct drill *drill, struct launcher *launcher,
                             .watchdog = !trial->unwatched, .failure = outcome->failure};
     outcome->failure = NULL;
     if (drill_compare_verdicts(&row, report->world))
-        rebuild(launcher, &row);
+        rebuild(drill, launcher, &row);
     drill_grade(&row, report->world, trial->timeout_ms);
     *LIST_ADD(report->drills) = row;
     report->ok &= row.ok;
@@ -66,24 +113,20 @@ static thorring_status add_row(struct drill *drill, struct launcher *launcher,
     return report_target_update(&drill->target, report, error);
 }
 
-/* Fails only if the job could not come to its fault. */
+/* Fails only if the job did not get as far as its fault. */
 static thorring_status run_trial(struct drill *drill, const struct trial *trial,
                                  struct error *error)
 {
-    char fault[80] = "--fault=";
-    char timeout[48];
-    char arrival[48];
-    fault_format(&trial->fault, fault + strlen(fault));
-    snprintf(timeout, sizeof timeout, "--timeout=%" PRIu64 "ms", trial->timeout_ms);
-    snprintf(arrival, sizeof arrival, "--arrival-timeout=%" PRIu64 "ms", trial->timeout_ms);
-    struct round round = {trial->engine, .stays = true,
-                          .arguments = {"--fault=none", fault, timeout,
-                                        trial->fault.kind == FAULT_SKIP ? arrival : NULL}};
-    /* The launcher has to bear a silence as long as the row's timeout. */
-    struct options options = drill->options;
-    options.config.timeout_ms = max_u64(options.config.timeout_ms, trial->timeout_ms);
+    struct fault fault = trial->fault;
+    struct round round = {drill->options.job, .stays = true};
+    round.job.faults.items = &fault;
+    round.job.faults.count = 1;
+    round.job.config.engine = trial->engine;
+    round.job.config.timeout_ms = trial->timeout_ms;
+    if (fault.kind == FAULT_SKIP)
+        round.job.config.arrival_timeout_ms = trial->timeout_ms;
     struct launcher *launcher;
-    TRY(launcher_open(&launcher, &options, &drill->hosts, error));
+    TRY(launcher_open(&launcher, &drill->options.launch, &drill->hosts, &round.job, error));
     struct outcome outcome = {0};
     thorring_status status = launcher_run(launcher, &round, &outcome, error);
     if (status == THORRING_OK ||
@@ -97,41 +140,39 @@ static thorring_status run_trial(struct drill *drill, const struct trial *trial,
 static thorring_status run_fault(struct drill *drill, thorring_engine engine, struct fault fault,
                                  struct error *error)
 {
-    const thorring_config *config = &drill->options.config;
+    const thorring_config *config = &drill->options.job.config;
     bool has_own_limit = fault.kind == FAULT_SKIP && config->arrival_timeout_ms;
     const struct trial trial = {engine, fault,
                                 has_own_limit ? config->arrival_timeout_ms : config->timeout_ms};
     return run_trial(drill, &trial, error);
 }
 
-/* The row that shows what NCCL does by itself. Asked for, it runs on either NCCL engine. */
+/* The row that shows what NCCL does by itself. With --nccl-wait it runs on both NCCL engines. */
 static thorring_status run_unwatched(struct drill *drill, thorring_engine engine,
                                      struct error *error)
 {
-    const struct options *options = &drill->options;
-    const uint64_t asked_ms = options->drill.nccl_wait_ms;
+    const struct job_options *job = &drill->options.job;
+    const uint64_t asked_ms = drill->nccl_wait_ms;
     if (asked_ms ? !engine_is_nccl(engine)
-                 : engine != THORRING_ENGINE_NCCL || options->faults.count > 0)
+                 : engine != THORRING_ENGINE_NCCL || job->faults.count > 0)
         return THORRING_OK;
     const struct trial trial = {
         engine,
-        {options->drill.victims[0], FAULT_STOP, 1, HALFWAY},
-        asked_ms ? asked_ms : UNWATCHED_TIMEOUTS * min_u64(options->config.timeout_ms, UINT32_MAX),
+        {drill->victims.items[0], FAULT_STOP, 1, HALFWAY},
+        asked_ms ? asked_ms : UNWATCHED_TIMEOUTS * min_u64(job->config.timeout_ms, UINT32_MAX),
         .unwatched = true};
     return run_trial(drill, &trial, error);
 }
 
 static thorring_status run_engine(struct drill *drill, thorring_engine engine, struct error *error)
 {
-    const struct options *options = &drill->options;
-    for (unsigned i = 0; i < options->faults.count; i++)
-        TRY(run_fault(drill, engine, options->faults.list[i], error));
-    for (unsigned i = 0; i < options->drill.kind_count && options->faults.count == 0; i++)
-        for (unsigned k = 0; k < options->drill.victim_count; k++)
-            TRY(run_fault(
-                drill, engine,
-                (struct fault){options->drill.victims[k], options->drill.kinds[i], 1, HALFWAY},
-                error));
+    LIST_FOR_EACH(fault, drill->options.job.faults)
+        TRY(run_fault(drill, engine, *fault, error));
+    for (unsigned i = 0; i < drill->kinds.count && drill->options.job.faults.count == 0; i++)
+        LIST_FOR_EACH(victim, drill->victims) {
+            const struct fault fault = {*victim, (uint32_t)drill->kinds.items[i], 1, HALFWAY};
+            TRY(run_fault(drill, engine, fault, error));
+        }
     return run_unwatched(drill, engine, error);
 }
 
@@ -139,9 +180,9 @@ static thorring_status run_engines(struct drill *drill, struct error *error)
 {
     const struct options *options = &drill->options;
     struct error missed = {THORRING_OK, ""};
-    for (unsigned i = 0; i < options->engine_count; i++) {
-        thorring_engine engine = options->engines[i];
-        if (missed.status && !options->engines_named)
+    for (unsigned i = 0; i < options->engines.list.count; i++) {
+        thorring_engine engine = (thorring_engine)options->engines.list.items[i];
+        if (missed.status && !options->engines.are_named)
             break;
         thorring_status status = run_engine(drill, engine, error);
         if (status != THORRING_OK && (status != THORRING_UNAVAILABLE || !engine_is_nccl(engine)))
@@ -152,37 +193,34 @@ static thorring_status run_engines(struct drill *drill, struct error *error)
         }
     }
     *error = missed;
-    return options->engines_named ? missed.status : THORRING_OK;
+    return options->engines.are_named ? missed.status : THORRING_OK;
 }
 
 static thorring_status prepare(struct drill *drill, struct error *error)
 {
     struct options *options = &drill->options;
-    TRY(hosts_read(options, &drill->hosts, error));
+    TRY(hosts_read(&options->launch, &drill->hosts, error));
     const unsigned world = drill->hosts.count;
-    if (options->drill.every_victim)
-        for (options->drill.victim_count = 0; options->drill.victim_count < world;
-             options->drill.victim_count++)
-            options->drill.victims[options->drill.victim_count] = options->drill.victim_count;
-    if (options->drill.victim_count == 0) {
-        options->drill.victims[1] = world / 2;
-        options->drill.victim_count = 2;
+    for (unsigned rank = 0; rank < world && drill->tries_every_victim; rank++)
+        *LIST_ADD(drill->victims) = rank;
+    if (drill->victims.count == 0) {
+        *LIST_ADD(drill->victims) = 0;
+        *LIST_ADD(drill->victims) = world / 2;
     }
-    for (unsigned i = 0; i < options->drill.victim_count; i++)
-        TRY(fault_check(
-            &(struct fault){options->drill.victims[i], options->drill.kinds[0], 1, HALFWAY}, world,
-            1, error));
-    for (unsigned i = 0; i < options->faults.count; i++)
-        TRY(fault_check(&options->faults.list[i], world, options->steps, error));
+    LIST_FOR_EACH(victim, drill->victims)
+        TRY(fault_check(&(struct fault){*victim, (uint32_t)drill->kinds.items[0], 1, HALFWAY},
+                        world, 1, error));
+    LIST_FOR_EACH(fault, options->job.faults)
+        TRY(fault_check(fault, world, options->job.steps, error));
     TRY(shaping_choose(options, world, error));
-    if (options->shaping == SHAPING_PACING && !options->engines_named)
-        options->engine_count = 1;
-    TRY(report_target_open(&drill->target, options, error));
+    if (options->job.caps.shaping == SHAPING_PACING && !options->engines.are_named)
+        options->engines.list.count = 1;
+    TRY(report_target_open(&drill->target, &options->report, 0, error));
     drill->report = new_report(options, world);
     return THORRING_OK;
 }
 
-static int conduct(struct drill *drill)
+static int run_drill(struct drill *drill)
 {
     struct error error;
     if (prepare(drill, &error) != THORRING_OK)
@@ -201,8 +239,8 @@ static int conduct(struct drill *drill)
 int command_drill(int argc, char **argv)
 {
     static struct drill drill;
-    options_parse(argc, argv, &drill.options);
-    int exit_status = conduct(&drill);
+    parse_options(argc, argv, &drill);
+    int exit_status = run_drill(&drill);
     report_target_close(&drill.target);
     record_free(REPORT_FIELDS, &drill.report);
     return exit_status;

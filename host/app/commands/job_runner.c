@@ -2,8 +2,8 @@
 
 #include "app/commands/commands.h"
 #include "app/commands/new_report.h"
-#include "app/commands/rank_job.h"
-#include "app/config/shaping.h"
+#include "app/commands/run_task.h"
+#include "app/commands/shaping_choice.h"
 #include "app/render/terminal.h"
 
 #include <math.h>
@@ -19,26 +19,18 @@ static void say(const char *line)
     console_say("%s", line);
 }
 
-thorring_status runner_run_round(struct job_runner *runner, const struct round *round,
-                                 struct outcome *outcome, struct error *error)
+thorring_status runner_run_job(struct job_runner *runner, const struct job_options *job,
+                               struct outcome *outcome, struct error *error)
 {
-    const struct options *options = &runner->options;
-    if (options->config.rendezvous) {
-        const bool trains = options->command == COMMAND_TRAIN;
-        struct benchmark_plan plan = {
-            options, options->config, round->saves, {say, console_progress}, options->config.rank};
-        plan.config.engine = round->engine;
-        /* In training, any rank may come to be rank 0. */
-        if (options->silent)
-            plan.log = (struct job_log){trains ? say : NULL};
-        thorring_status status = run_rank_job(&plan, outcome, error);
-        runner->stuck |= plan.stuck;
-        return status;
-    }
-    struct launcher *launcher;
-    TRY(launcher_open(&launcher, options, &runner->hosts, error));
-    thorring_status status = launcher_run(launcher, round, outcome, error);
-    launcher_close(launcher);
+    const struct own_rank *own = &runner->options.own_rank;
+    if (!own->rendezvous)
+        return launch_job(&runner->options.launch, &runner->hosts, job, outcome, error);
+    struct task task = {*job, own->rank, own->local_rank, {say, console_progress}};
+    /* In training, any rank may become rank 0 after a shrink, and then has to print. */
+    if (own->is_quiet)
+        task.log = (struct job_log){job->kind == JOB_TRAINING ? say : NULL};
+    const thorring_status status = run_task(&task, outcome, error);
+    runner->stuck |= task.stuck;
     return status;
 }
 
@@ -46,7 +38,7 @@ static thorring_status check_cap_enforced(const struct job_runner *runner,
                                           const struct result *result, struct error *error)
 {
     const uint64_t burst_bytes = shaping_burst_bytes(result->total_rate_bps) * result->lane_count;
-    if (!runner->options.shaping || result->bytes <= BURSTS_IN_LARGE_STEP * burst_bytes)
+    if (!runner->options.job.caps.shaping || result->bytes <= BURSTS_IN_LARGE_STEP * burst_bytes)
         return THORRING_OK;
     /* Compression and unequal chunks beat the ideal time by sending less than a ring does. */
     const double ring_bytes = ring_share(runner->world) * (double)result->bytes;
@@ -81,10 +73,10 @@ static thorring_status take_result(struct job_runner *runner, struct result *res
 /* Each engine that --engine named is listed once. Of the default engines, only the first is. */
 static void skip(struct job_runner *runner, thorring_engine engine, const struct error *reason)
 {
-    if (runner->options.engines_named)
+    if (runner->options.engines.are_named)
         runner->missed = *reason;
     LIST_FOR_EACH(skipped, runner->report.skipped)
-        if (!runner->options.engines_named || skipped->engine == engine)
+        if (!runner->options.engines.are_named || skipped->engine == engine)
             return;
     report_add_skipped(&runner->report, engine, reason->message);
 }
@@ -93,9 +85,14 @@ static thorring_status run_engine(struct job_runner *runner, thorring_engine eng
                                   struct error *error)
 {
     struct outcome outcome = {0};
-    const struct round round = {engine, .saves = runner->report.results.count == 0,
-                                .arguments = {runner->arguments[0], runner->arguments[1]}};
-    thorring_status status = runner_run_round(runner, &round, &outcome, error);
+    struct job_options job = runner->options.job;
+    job.config.engine = engine;
+    /* Only the first result is saved. The later rows of a sweep would repeat the first's notes. */
+    if (runner->report.results.count > 0) {
+        job.gradient.output = NULL;
+        job.skips_notes = runner->on_result != NULL;
+    }
+    thorring_status status = runner_run_job(runner, &job, &outcome, error);
     if (status == THORRING_OK) {
         status = take_result(runner, outcome.result, error);
     } else if (status == THORRING_UNAVAILABLE && engine_is_nccl(engine)) {
@@ -114,12 +111,14 @@ static thorring_status run_engine(struct job_runner *runner, thorring_engine eng
 thorring_status runner_run_engines(struct job_runner *runner, struct error *error)
 {
     const struct options *options = &runner->options;
-    for (unsigned i = 0; i < options->engine_count; i++) {
-        thorring_engine engine = options->engines[i];
+    struct error cannot_cap;
+    error_format(&cannot_cap, THORRING_UNAVAILABLE, "%s", why_not_kernel_shaping(options));
+    for (unsigned i = 0; i < options->engines.list.count; i++) {
+        const thorring_engine engine = (thorring_engine)options->engines.list.items[i];
         if (engine_is_nccl(engine) && runner->no_nccl.status)
             skip(runner, engine, &runner->no_nccl);
-        else if (engine_is_nccl(engine) && options->shaping == SHAPING_PACING)
-            skip(runner, engine, &options->needs_kernel);
+        else if (engine_is_nccl(engine) && options->job.caps.shaping == SHAPING_PACING)
+            skip(runner, engine, &cannot_cap);
         else
             TRY(run_engine(runner, engine, error));
     }
@@ -129,13 +128,13 @@ thorring_status runner_run_engines(struct job_runner *runner, struct error *erro
 thorring_status runner_open(struct job_runner *runner, struct error *error)
 {
     const struct options *options = &runner->options;
-    if (!options->config.rendezvous)
-        TRY(hosts_read(options, &runner->hosts, error));
-    runner->world =
-        options->config.rendezvous ? (unsigned)options->config.world : runner->hosts.count;
-    for (unsigned i = 0; i < options->faults.count; i++)
-        TRY(fault_check(&options->faults.list[i], runner->world, options->steps, error));
-    TRY(report_target_open(&runner->target, options, error));
+    const struct own_rank *own = &options->own_rank;
+    if (!own->rendezvous)
+        TRY(hosts_read(&options->launch, &runner->hosts, error));
+    runner->world = own->rendezvous ? own->world : runner->hosts.count;
+    LIST_FOR_EACH(fault, options->job.faults)
+        TRY(fault_check(fault, runner->world, options->job.steps, error));
+    TRY(report_target_open(&runner->target, &options->report, (int)own->rank, error));
     runner->report = new_report(options, runner->world);
     return THORRING_OK;
 }
@@ -149,7 +148,7 @@ int runner_close(struct job_runner *runner, thorring_status status, struct error
     if (report->world > 0) {
         if (error->status)
             report_set_error(report, error, runner->failure);
-        if (!runner->options.silent)
+        if (!runner->options.own_rank.is_quiet)
             print_conclusion(report, runner->target.table);
         const bool has_run = exit_status == EXIT_FAILED || report->results.count > 0 ||
                              *report->training.params_hash;
@@ -160,10 +159,10 @@ int runner_close(struct job_runner *runner, thorring_status status, struct error
         report_error(error);
     if (runner->wrong)
         console_say("thorring: the result is wrong%s",
-                    runner->options.output ? "; a wrong result is not saved" : "");
+                    runner->options.job.gradient.output ? "; a wrong result is not saved" : "");
     report_target_close(&runner->target);
     record_free(REPORT_FIELDS, report);
-    /* CUDA's exit handlers would wait for that thread. */
+    /* CUDA's exit handlers would wait for the thread that is stuck. */
     if (runner->stuck)
         _exit(exit_status);
     return exit_status;

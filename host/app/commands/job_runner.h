@@ -2,6 +2,7 @@
  * run, sweep and train use it. */
 #pragma once
 
+#include "app/config/options.h"
 #include "app/launch/launch.h"
 #include "app/render/target.h"
 
@@ -10,9 +11,8 @@ struct job_runner {
     struct hosts hosts;
     unsigned world;
     struct report_target target;
-    struct report report;     /* its world is 0 until runner_open() succeeds */
-    struct failure *failure;  /* of the job that ended the command, or NULL */
-    const char *arguments[2]; /* flags that tell the ranks what has changed in `options` */
+    struct report report;    /* its world is 0 until runner_open() succeeds */
+    struct failure *failure; /* of the job that ended the command, or NULL */
     /* If this is set, it is called after each result has been added to the report. */
     thorring_status (*on_result)(struct job_runner *runner, struct error *error);
     bool wrong;           /* a result was wrong */
@@ -24,10 +24,9 @@ struct job_runner {
 /* Call this once `options` is filled in. */
 thorring_status runner_open(struct job_runner *runner, struct error *error);
 /* Runs one job, either as one of its ranks or as its launcher. */
-thorring_status runner_run_round(struct job_runner *runner, const struct round *round,
-                                 struct outcome *outcome, struct error *error);
-/* Benchmarks each engine at the current size and link rate. An unavailable NCCL engine is skipped.
- */
+thorring_status runner_run_job(struct job_runner *runner, const struct job_options *job,
+                               struct outcome *outcome, struct error *error);
+/* Benchmarks each engine at the current size and link rate. Skips NCCL where it cannot run. */
 thorring_status runner_run_engines(struct job_runner *runner, struct error *error);
 /* Prints and saves the report of a command that ended with `status`. Returns the exit status. */
 int runner_close(struct job_runner *runner, thorring_status status, struct error *error);

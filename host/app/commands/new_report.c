@@ -22,7 +22,7 @@ static void add_nccl_variable_names(struct dictionary *settings)
         dictionary_set(settings, "NCCL variables set", names);
 }
 
-static struct dictionary describe_settings(const struct options *options)
+static struct dictionary describe_settings(const struct job_options *options)
 {
     const thorring_config *config = &options->config;
     const unsigned sockets =
@@ -39,17 +39,18 @@ static struct dictionary describe_settings(const struct options *options)
     dictionary_set(&settings, "segment-size", format_bytes(segment_bytes).text);
     dictionary_set(&settings, "timeout",
                    quantity_printf("%g s", (double)config->timeout_ms / 1e3).text);
-    dictionary_set(&settings, "input", options->input ? options->input : "generated");
+    dictionary_set(&settings, "input",
+                   options->gradient.input ? options->gradient.input : "generated");
     add_nccl_variable_names(&settings);
     return settings;
 }
 
 struct report new_report(const struct options *options, unsigned world)
 {
-    const char *command = strchr(options->argv[0], ' ') + 1; /* argv[0] is "thorring COMMAND" */
-    return (struct report){.header = report_header_for(command),
-                           .label = options->label ? text_copy(options->label) : NULL,
+    const char *label = options->report.label;
+    return (struct report){.header = report_header_for(options->report.command),
+                           .label = label ? text_copy(label) : NULL,
                            .ok = true,
                            .world = world,
-                           .settings = describe_settings(options)};
+                           .settings = describe_settings(&options->job)};
 }

@@ -8,6 +8,85 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* These limits are far beyond any real cluster, and keep the plan's arithmetic in range. */
+enum { MOST_HOSTS = 1000000, MOST_LANES = 1024 };
+#define MOST_BYTES UINT64_C(1000000000000000)
+#define MOST_BPS UINT64_C(1000000000000000)
+
+static uint64_t read_size(struct parser *parser)
+{
+    const uint64_t bytes = read_bytes(parser);
+    if (bytes == 0 || bytes > MOST_BYTES)
+        refuse_value(parser, "not a size from 1B to 1000TB, such as 14GB");
+    return bytes;
+}
+
+static uint64_t read_lane_rate(struct parser *parser)
+{
+    uint64_t bps;
+    if (!parse_rate(parser->value, &bps) || bps == 0 || bps > MOST_BPS)
+        refuse_value(parser, "not a rate, such as 25gbit or 500mbit");
+    return bps;
+}
+
+/* Takes a list of rates. As for thorring run, RANK=RATE is the rate of one slow link. */
+static void take_link_rates(struct parser *parser, void *target)
+{
+    struct plan_options *options = target;
+    char *copy = text_copy(parser->value);
+    for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+        const size_t digits = strspn(item, "0123456789");
+        const bool has_rank = digits > 0 && item[digits] == '=';
+        parser->value = has_rank ? item + digits + 1 : item;
+        *(has_rank ? &options->slow_bps : &options->rate_bps) = read_lane_rate(parser);
+    }
+    parser->value = NULL;
+    free(copy);
+}
+
+static void parse_options(int argc, char **argv, struct plan_options *options)
+{
+    struct parser parser = {
+        "thorring plan",
+        "Works out a step's traffic and time, and how often to checkpoint, without a cluster. "
+        "Given a sweep's report, also predicts step times from its measurements.",
+        "[SWEEP.json]"};
+    *options = (struct plan_options){
+        .bytes = 14000000000, .hosts = {1, {5}}, .lanes = 1, .rate_bps = 25000000000};
+    ADD_FLAGS(
+        &parser,
+        {"size", "SIZE", "size of the gradient on each host (default: 14GB)", read_size,
+         &options->bytes},
+        {"ranks", "N,...", "numbers of hosts to plan for (default: 5)", read_count,
+         .list = &options->hosts, .least = 1, .most = MOST_HOSTS, .letter = 'n'},
+        {"lanes", "N", "number of lanes in each link (default: 1)", read_count, &options->lanes,
+         .least = 1, .most = MOST_LANES},
+        {"link-rate", "[RANK=]RATE",
+         "rate of each lane (default: 25gbit); with RANK, the same as --slow-link",
+         .take = take_link_rates, .target = options},
+        {"slow-link", "RATE",
+         "rate of each lane of one slow link (default: a quarter of --link-rate)", read_lane_rate,
+         &options->slow_bps},
+        {"checkpoint-time", "TIME", "time to save a checkpoint, such as 50s", read_ms,
+         &options->checkpoint_ms},
+        {"mtbf", "TIME", "one host's mean time between failures, such as 30d", read_ms,
+         &options->mtbf_ms},
+        {"restart-time", "TIME", "time to detect a failure and restart (default: none)", read_ms,
+         &options->restart_ms},
+        {"from", "FILE", "predict step times from a sweep's JSON report", .text = &options->from,
+         .is_operand = true},
+        {"json", "FILE", "write the plan as JSON; - is standard output", .text = &options->json});
+    flags_parse(&parser, argc, argv);
+    flag_requires(&parser, "checkpoint-time", "mtbf");
+    flag_requires(&parser, "mtbf", "checkpoint-time");
+    flag_requires(&parser, "restart-time", "mtbf");
+    if (options->slow_bps > options->rate_bps)
+        usage_error(&parser, "the slow link, at %s, is faster than the others, at %s",
+                    format_rate(options->slow_bps).text, format_rate(options->rate_bps).text);
+    if (options->slow_bps == 0)
+        options->slow_bps = divide_up(options->rate_bps, 4);
+}
+
 static thorring_status add_fits(struct plan *plan, const struct plan_options *options,
                                 struct error *error)
 {
@@ -48,7 +127,7 @@ int command_plan(int argc, char **argv)
 {
     struct plan_options options;
     struct error error;
-    plan_parse_options(argc, argv, &options);
+    parse_options(argc, argv, &options);
     struct plan plan = plan_from_options(&options);
     thorring_status status = complete_and_print(&plan, &options, &error);
     record_free(PLAN_FIELDS, &plan);

@@ -1,5 +1,6 @@
 /* thorring render: shows a saved report as a table, a page, CSV or a plot. */
 #include "app/commands/commands.h"
+#include "app/config/flags.h"
 #include "app/io/files.h"
 #include "app/render/csv.h"
 #include "app/render/doctor.h"
@@ -9,18 +10,13 @@
 #include "app/render/text.h"
 #include "app/study/page.h"
 
-#include <argp.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Each form but the table has an option. */
 enum form { FORM_HTML, FORM_CSV, FORM_SVG, FORM_TABLE, FORMS };
-enum { FIRST_KEY = 256 };
 
-static const struct argp_option OPTIONS[FORMS] = {
-    {"html", FIRST_KEY + FORM_HTML, "FILE", .doc = "write the report as one self-contained page"},
-    {"csv", FIRST_KEY + FORM_CSV, "FILE", .doc = "write the report's rows as CSV"},
-    {"svg", FIRST_KEY + FORM_SVG, "FILE", .doc = "write the plot of step time against link rate"}};
+static const char *const FORM_FLAGS[] = {"html", "csv", "svg"};
 
 struct output {
     const char *path; /* NULL if this form was not asked for */
@@ -33,36 +29,38 @@ struct request {
     struct output outputs[FORMS];
 };
 
-static error_t parse_option(int key, char *value, struct argp_state *state)
+static void parse_options(int argc, char **argv, struct request *request)
 {
-    struct request *request = state->input;
-    if (key == ARGP_KEY_NO_ARGS)
-        argp_error(state, "name a report that --json saved");
-    if (key == ARGP_KEY_ARG) {
-        if (request->input)
-            argp_error(state, "unexpected argument '%s'", value);
-        request->input = value;
-        return 0;
+    struct parser parser = {"thorring render",
+                            "Renders a report that --json saved, or a study's study.json. With no "
+                            "option it prints the table. A FILE of - is standard output.",
+                            "REPORT.json"};
+    struct output *outputs = request->outputs;
+    ADD_FLAGS(&parser, {"report", "FILE", .text = &request->input, .is_operand = true},
+              {"html", "FILE", "write the report as one self-contained page",
+               .text = &outputs[FORM_HTML].path},
+              {"csv", "FILE", "write the report's rows as CSV", .text = &outputs[FORM_CSV].path},
+              {"svg", "FILE", "write the plot of step time against link rate",
+               .text = &outputs[FORM_SVG].path});
+    flags_parse(&parser, argc, argv);
+    if (!request->input)
+        usage_error(&parser, "name a report that --json saved");
+    outputs[FORM_TABLE].path = "-";
+    for (unsigned form = 0; form < FORM_TABLE; form++) {
+        if (!outputs[form].path)
+            continue;
+        outputs[FORM_TABLE].path = NULL;
+        for (unsigned other = 0; other < form; other++)
+            if (outputs[other].path && strcmp(outputs[other].path, outputs[form].path) == 0)
+                usage_error(&parser, "'%s' is named for two outputs", outputs[form].path);
     }
-    if (key < FIRST_KEY || key >= FIRST_KEY + FORM_TABLE)
-        return ARGP_ERR_UNKNOWN;
-    if (!*value)
-        argp_error(state, "--%s: the value is empty", OPTIONS[key - FIRST_KEY].name);
-    for (int form = 0; form < FORM_TABLE; form++) {
-        const char *path = request->outputs[form].path;
-        if (form != key - FIRST_KEY && path && strcmp(path, value) == 0)
-            argp_error(state, "'%s' is named for two outputs", value);
-    }
-    request->outputs[key - FIRST_KEY].path = value;
-    request->outputs[FORM_TABLE].path = NULL;
-    return 0;
 }
 
 static thorring_status lacks_form(const struct saved_report *saved, enum form form,
                                   struct error *error)
 {
     return FAIL(error, THORRING_INVALID_ARGUMENT, "%s is a report of %s, which has no --%s form",
-                saved->path, saved->header.command, OPTIONS[form].name);
+                saved->path, saved->header.command, FORM_FLAGS[form]);
 }
 
 /* For run, sweep, drill and train. */
@@ -168,15 +166,8 @@ static thorring_status render(const struct saved_report *saved, struct output *o
 
 int command_render(int argc, char **argv)
 {
-    static char name[] = "thorring render";
-    const struct argp argp = {OPTIONS, parse_option, "REPORT.json",
-                              "Renders a report that --json saved. With no option it prints the "
-                              "table. A FILE of - is standard output."};
-    struct request request = {.outputs[FORM_TABLE].path = "-"};
-    argv[0] = name;
-    argp_err_exit_status = EXIT_USAGE;
-    argp_parse(&argp, argc, argv, 0, NULL, &request);
-
+    struct request request = {0};
+    parse_options(argc, argv, &request);
     struct error error;
     struct saved_report saved;
     thorring_status status = saved_report_open(&saved, request.input, &error);

@@ -1,22 +1,34 @@
-/* thorring run: each engine in turn, and one report. */
+/* thorring run: benchmarks each engine in turn, and writes one report. */
 #include "app/commands/commands.h"
 #include "app/commands/job_runner.h"
+#include "app/commands/shaping_choice.h"
 #include "app/launch/capture.h"
-#include "app/launch/shaping_choice.h"
 
 #include <inttypes.h>
+
+static void parse_options(int argc, char **argv, struct options *options)
+{
+    struct parser parser = {"thorring run", "Sums a gradient across ranks with each engine, checks "
+                                            "every element and times the steps." EXIT_STATUS_HELP};
+    ADD_FLAGS(&parser, {.help = "Profiling:"},
+              {"nsys", "DIR", "capture each rank's timed steps with Nsight Systems, into DIR",
+               .text = &options->launch.nsys});
+    options_parse(&parser, RUN, argc, argv, options);
+    options->job.is_profiled = options->launch.nsys != NULL;
+}
 
 static thorring_status run(struct job_runner *runner, struct error *error)
 {
     struct options *options = &runner->options;
+    const struct gradient_options *gradient = &options->job.gradient;
     TRY(runner_open(runner, error));
     TRY(shaping_choose(options, runner->world, error));
-    if (options->nsys)
-        TRY(capture_prepare(options->nsys, error));
-    uint64_t spare_bytes = options->bytes % thorring_dtype_bytes(options->dtype);
-    if (spare_bytes > 0)
+    if (options->launch.nsys)
+        TRY(capture_prepare(options->launch.nsys, error));
+    const uint64_t extra_bytes = gradient->bytes % thorring_dtype_bytes(gradient->dtype);
+    if (extra_bytes > 0)
         console_say("the size is rounded down to whole values: %" PRIu64 " bytes",
-                    options->bytes - spare_bytes);
+                    gradient->bytes - extra_bytes);
     return runner_run_engines(runner, error);
 }
 
@@ -24,6 +36,6 @@ int command_run(int argc, char **argv)
 {
     static struct job_runner runner;
     struct error error;
-    options_parse(argc, argv, &runner.options);
+    parse_options(argc, argv, &runner.options);
     return runner_close(&runner, run(&runner, &error), &error);
 }

@@ -1,5 +1,6 @@
 /* thorring study: checks and measures a cluster unattended, into one folder. */
 #include "app/commands/commands.h"
+#include "app/config/flags.h"
 #include "app/io/files.h"
 #include "app/launch/process.h"
 #include "app/study/child.h"
@@ -15,6 +16,54 @@
 #include <unistd.h>
 
 #define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
+
+static void take_skip(struct parser *parser, void *skip)
+{
+    struct number_list parts;
+    read_list(parser, read_choice, &parts);
+    for (unsigned i = 0; i < parts.count; i++)
+        ((bool *)skip)[parts.items[i]] = true;
+}
+
+static void parse_options(int argc, char **argv, struct study_options *options)
+{
+    struct parser parser = {
+        "thorring study",
+        "Deploys, checks, tunes, measures, drills and profiles a cluster, unattended. The results "
+        "go into one folder, with one page to read.\v"
+        "The exit status is the first that applies: 2 for bad usage or input, 1 for a wrong result "
+        "or a failed check, 3 if a part failed or ran out of time, 4 if something was left out, "
+        "and "
+        "otherwise 0. The doctor's warnings do not change it.",
+        "HOSTFILE"};
+    *options = (struct study_options){.bytes = 14000000000, .label = ""};
+    ADD_FLAGS(
+        &parser, {"hostfile", "FILE", .text = &options->hostfile, .is_operand = true},
+        {"size", "SIZE", "size of the gradient on each rank (default: 14GB)", read_bytes,
+         &options->bytes},
+        {"ssh", "COMMAND", "reach the hosts with COMMAND in place of ssh", .text = &options->ssh,
+         .may_be_empty = true},
+        {"sudo", NULL, "use sudo on the hosts, to cap NCCL's rate and to trace CUDA",
+         .is_set = &options->sudo},
+        {"output", "FOLDER", "a new folder for the results (default: study-DATE-TIME)",
+         .text = &options->output},
+        {"label", "TEXT", "title of the page", .text = &options->label, .may_be_empty = true},
+        {"quick", NULL, "rehearse, with fewer steps, cases and engines", .is_set = &options->quick},
+        {"skip", "PARTS",
+         "leave out some of deploy, doctor, selftest, tune, step, sweep, drill and capture",
+         .take = take_skip, .target = options->skip, .names = part_name},
+        {"time-limit", "TIME", "limit for each part (default: worked out from the size)", read_ms,
+         &options->time_limit_ms},
+        {"program", "FILE", "run the jobs with another build of thorring",
+         .text = &options->program});
+    flags_parse(&parser, argc, argv);
+    if (!options->hostfile)
+        usage_error(&parser, "name a hostfile, with one host on each line");
+    if (options->bytes == 0)
+        usage_error(&parser, "--size must be above 0");
+    if (options->ssh && !*options->ssh)
+        options->ssh = NULL;
+}
 
 /* Every job reads the hostfile again, so it cannot be a pipe. The caller frees `*text`. */
 static thorring_status read_hostfile(const char *path, char **text, struct error *error)
@@ -80,7 +129,7 @@ int command_study(int argc, char **argv)
     static struct study study;
     struct study_options options;
     struct error error;
-    study_parse_options(argc, argv, &options);
+    parse_options(argc, argv, &options);
     if (prepare(&study, &options, &error) != THORRING_OK)
         return report_error(&error);
     catch_signals();

@@ -1,133 +1,221 @@
 #include "app/config/flags.h"
 
-enum { RUN = 1 << COMMAND_RUN, SWEEP = 1 << COMMAND_SWEEP, DRILL = 1 << COMMAND_DRILL };
-enum { DOCTOR = 1 << COMMAND_DOCTOR, DEPLOY = 1 << COMMAND_DEPLOY };
-enum { TRAIN = 1 << COMMAND_TRAIN, BENCHMARKS = RUN | SWEEP | DRILL };
-enum { JOBS = BENCHMARKS | TRAIN, ALL = JOBS | DOCTOR | DEPLOY };
+#include "app/io/exit_status.h"
+#include "app/io/units.h"
 
-static const struct flag {
-    unsigned commands;
-    int key;
-    const char *name; /* NULL for a heading */
-    const char *argument;
-    const char *help;
-} FLAGS[] = {
-    {ALL, .help = "Where the ranks run:"},
-    {JOBS | DOCTOR, KEY_RANKS, "ranks", "N",
-     "N ranks on this machine (5), or the first N of the hosts"},
-    {ALL, KEY_HOSTFILE, "hostfile", "FILE",
-     "over ssh; a line is [USER@]HOST [slots=N] [lanes=L] [spare]"},
-    {ALL, KEY_HOSTS, "hosts", "A,B,...", "over ssh, one rank for each name"},
-    {ALL, KEY_SSH, "ssh", "COMMAND", "use this in place of ssh"},
-    {RUN | SWEEP | TRAIN, KEY_RENDEZVOUS, "rendezvous", "HOST:PORT",
-     "be one rank of a job whose rank 0 listens there; needs THORRING_SECRET or "
-     "THORRING_SECRET_FILE"},
-    {RUN | SWEEP | TRAIN, KEY_RANK, "rank", "R", "this rank, if no scheduler says"},
-    {RUN | SWEEP | TRAIN, KEY_WORLD, "world", "N", "how many ranks there are, likewise"},
-    {BENCHMARKS, KEY_SUDO, "sudo", NULL,
-     "allow what needs root on the hosts: tc, and tracing CUDA on a Jetson"},
+#include <argp.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
 
-    {JOBS | DOCTOR, .help = "The gradient:"},
-    {JOBS | DOCTOR, KEY_SIZE, "size", "SIZE",
-     "on each rank (256MiB); 14GB is decimal, 14GiB and 14G binary"},
-    {SWEEP, KEY_SIZES, "sizes", "LIST", "several sizes"},
-    {SWEEP, KEY_MIN_BYTES, "minbytes", "SIZE", "or from this size"},
-    {SWEEP, KEY_MAX_BYTES, "maxbytes", "SIZE", "up to this one"},
-    {SWEEP, KEY_FACTOR, "stepfactor", "N", "each N times the last (2)"},
-    {JOBS, KEY_DTYPE, "dtype", "TYPE", "bf16 (default), f16, f32 or i32"},
-    {BENCHMARKS, KEY_OP, "op", "OP", "sum (default), avg, min or max"},
-    {BENCHMARKS, KEY_INPUT, "input", "PATH",
-     "a safetensors file or index; {rank} stands for the rank"},
-    {RUN, KEY_OUTPUT, "output", "PATH",
-     "save the first engine's result; from rank 0 alone unless PATH has {rank}"},
-    {RUN | DRILL, KEY_EXAMPLE, "example", NULL, "five integers a rank, printed before and after"},
+/* argp takes a smaller key for the letter of a short form. */
+enum { FIRST_LONG_KEY = 256 };
+/* At a lower rate, one 64 KiB packet would take longer than half of the default timeout. */
+enum { LOWEST_RATE_BPS = 100000 };
 
-    {JOBS | DOCTOR, .help = "How it is summed:"},
-    {JOBS, KEY_ENGINE, "engine", "LIST",
-     "of ring, direct, star, auto, nccl and nccl-tuned (the ring, and NCCL where it is usable)"},
-    {JOBS, KEY_COMPRESS, "compress", "WHEN",
-     "losslessly, on our engines: off (default), on or auto"},
-    {JOBS | DOCTOR, KEY_DEVICE, "device", "DEVICE", "auto (default), cuda or cpu"},
-    {JOBS, KEY_PATH, "path", "PATH", "to the GPU: auto (default), coherent, peer or staged"},
-    {JOBS | DOCTOR, KEY_LANES, "lanes", "LIST",
-     "auto (default), or interface names, globs and addresses; for a local job, their number"},
-    {JOBS, KEY_SOCKETS, "sockets-per-lane", "N", "for the ring, from 1 to 8 (2)"},
-    {JOBS, KEY_SEGMENT, "segment-size", "SIZE", "the largest piece that our engines send (1MiB)"},
-
-    {JOBS, .help = "The settings of the nccl-tuned engine:"},
-    {JOBS, KEY_NCCL_THREADS, "nccl-threads", "N", "socket threads for each connection (1)"},
-    {JOBS, KEY_NCCL_SOCKETS, "nccl-sockets", "N", "sockets for each of those threads (2)"},
-    {JOBS, KEY_NCCL_CHANNELS, "nccl-channels", "N", "channels (one for each lane, and at least 2)"},
-    {JOBS, KEY_NCCL_BUFFER, "nccl-buffer", "SIZE", "each channel's buffer, a power of two (4MiB)"},
-
-    {JOBS | DOCTOR, .help = "Measuring:"},
-    {JOBS, KEY_LINK_RATE, "link-rate", "[RANK=]RATE",
-     "cap each lane in each direction, such as 25gbit or 2=250mbit; may be repeated"},
-    {SWEEP, KEY_LINK_RATES, "link-rates", "LIST", "several caps, such as 1gbit,10gbit,25gbit,off"},
-    {JOBS, KEY_SHAPING, "shaping", "HOW", "auto (default), kernel, or pacing by our engines"},
-    {RUN | SWEEP, KEY_LATE, "late", "RANK=TIME", "make a rank enter every step that much late"},
-    {BENCHMARKS, KEY_STEPS, "steps", "N", "timed steps (3)"},
-    {BENCHMARKS, KEY_WARMUP, "warmup", "N", "untimed steps before them (1)"},
-    {JOBS | DOCTOR, KEY_JSON, "json", "FILE", "write the report there; - is standard output"},
-    {RUN | SWEEP, KEY_CSV, "csv", "FILE", "the same, as a row for each result"},
-    {BENCHMARKS, KEY_HTML, "html", "FILE", "the same, as a page with plots"},
-    {JOBS, KEY_LABEL, "label", "TEXT", "a title for the report"},
-    {RUN, KEY_NSYS, "nsys", "DIR", "capture each rank's timed steps with Nsight Systems, into DIR"},
-
-    {TRAIN, .help = "Training:"},
-    {TRAIN, KEY_STEPS, "steps", "N", "the step to end with, counting those of a checkpoint (100)"},
-    {TRAIN, KEY_SEED, "seed", "N", "of the problem and its batches (1)"},
-    {TRAIN, KEY_CHECKPOINT_DIR, "checkpoint-dir", "DIR",
-     "on each host; {rank} stands for the rank"},
-    {TRAIN, KEY_CHECKPOINT_EVERY, "checkpoint-every", "WHEN",
-     "a number of steps, a time such as 10m, or auto (default): Young's interval"},
-    {TRAIN, KEY_MTBF, "mtbf", "TIME", "one host's mean time between failures, for auto (30d)"},
-    {TRAIN, KEY_ON_FAILURE, "on-failure", "WHAT",
-     "restart (default) from the last checkpoint, or shrink to the survivors"},
-    {TRAIN, KEY_MAX_RESTARTS, "max-restarts", "N", "before the job gives up (10)"},
-
-    {RUN | DRILL | TRAIN, .help = "Faults:"},
-    {RUN | DRILL | TRAIN, KEY_FAULT, "fault", "RANK:KIND@STEP[.EXCHANGES]",
-     "such as 2:hang@1.2; the kinds are abort, kill, stop, hang, skip and cut; may be repeated"},
-    {DRILL, KEY_FAULTS, "faults", "LIST", "the kinds to try (all)"},
-    {DRILL, KEY_VICTIMS, "victims", "LIST", "the ranks to try, or all (0 and the middle one)"},
-    {DRILL, KEY_NCCL_WAIT, "nccl-wait", "TIME",
-     "how long one row leaves NCCL alone with a frozen rank (three timeouts); 70s outlasts the 60 "
-     "s "
-     "after which NCCL's RAS declares a rank dead"},
-
-    {ALL, .help = "The longest waits:"},
-    {JOBS | DOCTOR, KEY_TIMEOUT, "timeout", "TIME",
-     "for a silent rank, or a step that moves no bytes (10s)"},
-    {JOBS, KEY_ARRIVAL_TIMEOUT, "arrival-timeout", "TIME", "for a live rank to enter a step (10m)"},
-    {JOBS, KEY_ABORT_TIMEOUT, "abort-timeout", "TIME", "for an abort to return (5s)"},
-    {ALL, KEY_JOIN_TIMEOUT, "join-timeout", "TIME", "for all ranks at the start (60s)"},
-};
-
-const struct argp_option *flags_of(enum command command)
+void usage_error(const struct parser *parser, const char *format, ...)
 {
-    static struct argp_option options[LENGTH(FLAGS) + 1];
-    struct argp_option *next = options;
-    for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++)
-        if (flag->commands & 1U << command)
-            *next++ =
-                (struct argp_option){flag->name, flag->key, flag->argument, .doc = flag->help};
-    *next = (struct argp_option){0};
-    return options;
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "%s: ", parser->command);
+    vfprintf(stderr, format, arguments);
+    fprintf(stderr, "\nRun `%s --help` for the options.\n", parser->command);
+    va_end(arguments);
+    exit(EXIT_USAGE);
 }
 
-bool flag_applies(int key, enum command command)
+void refuse_value(const struct parser *parser, const char *format, ...)
 {
-    for (size_t i = 0; i < LENGTH(FLAGS); i++)
-        if (FLAGS[i].key == key && FLAGS[i].commands & 1U << command)
+    char reason[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    usage_error(parser, "--%s '%s': %s", parser->flag->name, parser->value, reason);
+}
+
+uint64_t read_count(struct parser *parser)
+{
+    uint64_t count;
+    const struct flag *flag = parser->flag;
+    if (!parse_count(parser->value, &count) || count < flag->least || count > flag->most)
+        refuse_value(parser, "not a whole number from %" PRIu64 " to %" PRIu64, flag->least,
+                     flag->most);
+    return count;
+}
+
+uint64_t read_bytes(struct parser *parser)
+{
+    uint64_t bytes;
+    if (!parse_bytes(parser->value, &bytes))
+        refuse_value(parser, "not a size, such as 14GB, 256MiB or 4096");
+    return min_u64(bytes, LARGEST_INTEGER);
+}
+
+uint64_t read_ms(struct parser *parser)
+{
+    uint64_t ms;
+    if (!parse_duration_ms(parser->value, &ms) || ms == 0)
+        refuse_value(parser, "not a time of 1ms or more, such as 500ms, 10s or 10m");
+    return min_u64(ms, LARGEST_INTEGER);
+}
+
+uint64_t read_rate(struct parser *parser)
+{
+    uint64_t bps;
+    if (!parse_rate(parser->value, &bps) || (bps > 0 && bps < LOWEST_RATE_BPS))
+        refuse_value(parser, "not a rate of 100kbit or more, such as 25gbit, 25Gbps, 25GbE, "
+                             "500mbit or off");
+    return min_u64(bps, LARGEST_INTEGER);
+}
+
+uint64_t read_choice(struct parser *parser)
+{
+    char choices[128] = "";
+    const char *name;
+    for (unsigned value = 0; (name = parser->flag->names(value)); value++) {
+        if (strcasecmp(name, parser->value) == 0)
+            return value;
+        text_append(choices, sizeof choices, "%s%s", value ? ", " : "", name);
+    }
+    refuse_value(parser, "choose from %s", choices);
+}
+
+bool list_has(const struct number_list *list, uint64_t value)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (list->items[i] == value)
             return true;
     return false;
 }
 
-const char *flag_name(int key)
+void read_list(struct parser *parser, uint64_t (*read)(struct parser *), struct number_list *list)
 {
-    for (size_t i = 0; i < LENGTH(FLAGS); i++)
-        if (FLAGS[i].key == key)
-            return FLAGS[i].name;
-    return NULL;
+    const char *whole = parser->value;
+    char *copy = text_copy(whole);
+    list->count = 0;
+    for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+        if (list->count == MAX_LIST_VALUES)
+            refuse_value(parser, "the limit is %d values", MAX_LIST_VALUES);
+        parser->value = item + (*item == ' ');
+        const uint64_t value = read(parser);
+        if (read == read_choice && list_has(list, value))
+            refuse_value(parser, "it is named twice");
+        list->items[list->count++] = value;
+        parser->value = whole;
+    }
+    free(copy);
+}
+
+uint64_t value_for_rank(const struct rank_values *values, unsigned rank, uint64_t otherwise)
+{
+    uint64_t value = otherwise;
+    LIST_FOR_EACH(entry, values->given)
+        if (entry->rank == rank)
+            value = entry->value;
+    return value;
+}
+
+static void read_rank_value(struct parser *parser)
+{
+    char *end;
+    const unsigned long rank = strtoul(parser->value, &end, 10);
+    if (end == parser->value || *end != '=' || rank >= THORRING_MAX_RANKS)
+        refuse_value(parser, "the value must start with a rank, as in 2=...");
+    parser->value = end + 1;
+    *LIST_ADD(parser->flag->by_rank->given) =
+        (struct rank_value){(unsigned)rank, parser->flag->read(parser)};
+}
+
+static void store_value(struct parser *parser)
+{
+    const struct flag *flag = parser->flag;
+    if (flag->is_set)
+        *flag->is_set = true;
+    else if (!*parser->value && !flag->may_be_empty)
+        usage_error(parser, "--%s: the value is empty", flag->name);
+    else if (flag->take)
+        flag->take(parser, flag->target);
+    else if (flag->text)
+        *flag->text = parser->value;
+    else if (flag->list)
+        read_list(parser, flag->read, flag->list);
+    else if (flag->by_rank && (!flag->number || strchr(parser->value, '=')))
+        read_rank_value(parser);
+    else if (flag->number)
+        *flag->number = flag->read(parser);
+    else
+        *flag->small_number = (unsigned)flag->read(parser);
+}
+
+static int key_of(const struct parser *parser, unsigned index)
+{
+    const struct flag *flag = &parser->flags[index];
+    return !flag->name ? 0 : flag->letter ? flag->letter : FIRST_LONG_KEY + (int)index;
+}
+
+static error_t take_argument(int key, char *value, struct argp_state *state)
+{
+    struct parser *parser = state->input;
+    if (key == 'h')
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+    for (unsigned i = 0; i < parser->count; i++) {
+        if (key == ARGP_KEY_ARG ? !parser->flags[i].is_operand || parser->given[i]
+                                : !parser->flags[i].name || key != key_of(parser, i))
+            continue;
+        parser->flag = &parser->flags[i];
+        parser->value = value;
+        parser->given[i] = true;
+        store_value(parser);
+        return 0;
+    }
+    if (key == ARGP_KEY_ARG)
+        usage_error(parser, "unexpected argument '%s'", value);
+    return ARGP_ERR_UNKNOWN;
+}
+
+void flags_add(struct parser *parser, const struct flag *flags, size_t count)
+{
+    for (size_t i = 0; i < count && parser->count < MAX_FLAGS; i++)
+        if (!flags[i].omitted)
+            parser->flags[parser->count++] = flags[i];
+}
+
+void flags_parse(struct parser *parser, int argc, char **argv)
+{
+    struct argp_option options[MAX_FLAGS + 2] = {{.key = 'h', .flags = OPTION_HIDDEN}};
+    for (unsigned i = 0; i < parser->count; i++) {
+        const struct flag *flag = &parser->flags[i];
+        options[i + 1] = (struct argp_option){flag->name, key_of(parser, i), flag->argument,
+                                              flag->help ? 0 : OPTION_HIDDEN, flag->help};
+    }
+    char name[32];
+    char *typed_name = argv[0];
+    COPY_TEXT(name, parser->command);
+    argv[0] = name; /* argp's own messages start with argv[0]. */
+    argp_err_exit_status = EXIT_USAGE;
+    argp_parse(&(struct argp){options, take_argument, parser->operands, parser->summary}, argc,
+               argv, 0, NULL, parser);
+    argv[0] = typed_name;
+}
+
+bool flag_given(const struct parser *parser, const char *name)
+{
+    for (unsigned i = 0; i < parser->count; i++)
+        if (parser->given[i] && strcmp(parser->flags[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+void flags_exclude(const struct parser *parser, const char *name, const char *other)
+{
+    if (flag_given(parser, name) && flag_given(parser, other))
+        usage_error(parser, "--%s cannot go with --%s", name, other);
+}
+
+void flag_requires(const struct parser *parser, const char *name, const char *required)
+{
+    if (flag_given(parser, name) && !flag_given(parser, required))
+        usage_error(parser, "--%s needs --%s", name, required);
 }

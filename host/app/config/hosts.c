@@ -2,6 +2,7 @@
 
 #include "app/io/files.h"
 #include "app/io/units.h"
+#include "app/records/fields.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -127,16 +128,17 @@ static thorring_status parse_list(char *list, unsigned wanted, struct hosts *hos
     return hosts->count > 0 ? THORRING_OK : INVALID("--hosts names no host");
 }
 
-thorring_status hosts_read(const struct options *options, struct hosts *hosts, struct error *error)
+thorring_status hosts_read(const struct launch_options *options, struct hosts *hosts,
+                           struct error *error)
 {
-    unsigned wanted = (unsigned)options->ranks;
-    if (!options->hostfile && !options->hosts)
+    unsigned wanted = options->ranks;
+    if (!launch_is_remote(options))
         return add_ranks(hosts, &(struct place){"", ""}, wanted ? wanted : DEFAULT_RANKS, 0, error);
     char *text = NULL;
     if (options->hostfile)
         TRY(read_text_file(options->hostfile, MAX_HOSTFILE_BYTES, &text, error));
-    else if (!(text = strdup(options->hosts)))
-        return FAIL_MEMORY(error);
+    else
+        text = text_copy(options->hosts);
     thorring_status status = options->hostfile
                                  ? hosts_parse(text, options->hostfile, wanted, hosts, error)
                                  : parse_list(text, wanted, hosts, error);

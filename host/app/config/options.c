@@ -1,298 +1,270 @@
 #include "app/config/options.h"
 
-#include "app/config/flags.h"
-#include "app/config/scheduler.h"
-#include "app/io/exit_status.h"
-
-#include <stdlib.h>
+#include <inttypes.h>
 #include <string.h>
 
-#define RANK_FIELD "{rank}"
-#define EXIT_STATUSES                                                                          \
-    "\vExit status: 0 success; 1 a wrong result or a failed check; 2 bad usage or input; 3 a " \
-    "rank or link failed, or ranks disagree; 4 something asked for is unavailable."
+enum { BENCHMARKS = RUN | SWEEP | DRILL, JOBS = BENCHMARKS | TRAIN };
+enum { MAX_BENCHMARK_STEPS = 1000000, EXAMPLE_VALUES = 5 };
 
-static const struct {
-    char *name;
-    const char *summary;
-} COMMANDS[] = {
-    [COMMAND_RUN] = {"thorring run", "Sums a gradient across ranks with each engine, checks every "
-                                     "element and times the steps." EXIT_STATUSES},
-    [COMMAND_SWEEP] = {"thorring sweep", "Times the step for each size, link rate and engine, "
-                                         "beside the ideal." EXIT_STATUSES},
-    [COMMAND_DRILL] = {"thorring drill",
-                       "Injects each fault into each engine, and checks the verdict, how soon it "
-                       "comes, the abort, and a sum on a rebuilt communicator. Here the size is "
-                       "32MiB, and each --fault is a row of its own." EXIT_STATUSES},
-    [COMMAND_DOCTOR] = {"thorring doctor",
-                        "Examines this machine, or every host and link of a cluster, and gives the "
-                        "command that mends each thing that it warns of. It changes nothing.\vExit "
-                        "status: 0 no warning; 1 a warning; 2 bad usage or input."},
-    [COMMAND_DEPLOY] = {"thorring deploy",
-                        "Puts this build, NCCL and the libraries that they need in "
-                        "~/.local/share/thorring on every host, where the other commands find "
-                        "them. It needs no root." EXIT_STATUSES},
-    [COMMAND_TRAIN] = {"thorring train",
-                       "Trains a least-squares model across ranks, saves checkpoints, and carries "
-                       "on after a failure. The same command again resumes. Here there are 100 "
-                       "steps, and one engine." EXIT_STATUSES},
-};
+#define ONLY_FOR(commands) .omitted = !(command & (commands))
 
-static void check_combination(const struct parser *parser)
+static const char *shaping_request_name(unsigned value)
 {
-    static const enum key clashes[][2] = {
-        {KEY_HOSTFILE, KEY_HOSTS},   {KEY_RENDEZVOUS, KEY_HOSTFILE}, {KEY_RENDEZVOUS, KEY_HOSTS},
-        {KEY_RENDEZVOUS, KEY_RANKS}, {KEY_EXAMPLE, KEY_INPUT},       {KEY_EXAMPLE, KEY_SIZE},
-        {KEY_EXAMPLE, KEY_DTYPE},    {KEY_INPUT, KEY_SIZE},          {KEY_INPUT, KEY_DTYPE},
-        {KEY_INPUT, KEY_SIZES},      {KEY_INPUT, KEY_MIN_BYTES},     {KEY_SIZES, KEY_MIN_BYTES},
-        {KEY_NSYS, KEY_RENDEZVOUS}};
-    static const enum key needs[][2] = {{KEY_MIN_BYTES, KEY_MAX_BYTES},
-                                        {KEY_MAX_BYTES, KEY_MIN_BYTES},
-                                        {KEY_FACTOR, KEY_MIN_BYTES},
-                                        {KEY_CHECKPOINT_EVERY, KEY_CHECKPOINT_DIR}};
-    for (size_t i = 0; i < LENGTH(clashes); i++)
-        if (parser->given[clashes[i][0]] && parser->given[clashes[i][1]])
-            argp_error(parser->state, "--%s cannot go with --%s", flag_name(clashes[i][0]),
-                       flag_name(clashes[i][1]));
-    for (size_t i = 0; i < LENGTH(needs); i++)
-        if (parser->given[needs[i][0]] && !parser->given[needs[i][1]])
-            argp_error(parser->state, "--%s needs --%s", flag_name(needs[i][0]),
-                       flag_name(needs[i][1]));
+    static const char *const names[] = {"auto", "kernel", "pacing", NULL};
+    return names[value];
 }
 
-static void list_sweep_values(const struct parser *parser)
+static void take_size(struct parser *parser, void *bytes)
 {
-    struct options *options = parser->options;
-    if (parser->given[KEY_MIN_BYTES]) {
-        if (parser->min_bytes == 0 || parser->min_bytes > parser->max_bytes)
-            argp_error(parser->state, "-b must be above 0, and no larger than -e");
-        options->sweep.size_count = 0;
-        for (uint64_t bytes = parser->min_bytes; bytes <= parser->max_bytes;) {
-            options->sweep.sizes[options->sweep.size_count++] = bytes;
-            if (__builtin_mul_overflow(bytes, parser->factor, &bytes))
-                break;
-        }
-    }
-    if (options->sweep.size_count == 0)
-        options->sweep.sizes[options->sweep.size_count++] = options->bytes;
-    if (options->sweep.rate_count == 0)
-        options->sweep.rates_bps[options->sweep.rate_count++] = options->link_rate_bps;
+    if (strchr(parser->value, ','))
+        refuse_value(parser, "several sizes are for thorring sweep");
+    *(uint64_t *)bytes = read_bytes(parser);
 }
 
-/* Each of a scheduler's copies would start a whole job of its own. */
-static void refuse_copies(const struct parser *parser, const struct placement *placement,
-                          const char *what)
+/* A number stands for that many lanes on loopback. */
+static void take_lanes(struct parser *parser, void *target)
 {
-    if (placement->scheduler && placement->world != 1)
-        argp_failure(parser->state, EXIT_USAGE, 0,
-                     "%s starts ranks of its own, but %s has made this process rank %d of a job; "
-                     "start it once, or set THORRING_RANK=0 THORRING_WORLD=1 to say that it is "
-                     "alone",
-                     what, placement->scheduler, placement->rank);
+    static char addresses[THORRING_MAX_LANES * sizeof "127.0.0.NN,"];
+    struct options *options = target;
+    options->launch.lanes_are_loopback = !parser->value[strspn(parser->value, "0123456789")];
+    options->job.config.lanes = options->launch.lanes_are_loopback ? addresses : parser->value;
+    const uint64_t count = options->launch.lanes_are_loopback ? read_count(parser) : 0;
+    *addresses = '\0';
+    for (uint64_t lane = 1; lane <= count; lane++)
+        text_append(addresses, sizeof addresses, "%s127.0.0.%" PRIu64, lane > 1 ? "," : "", lane);
 }
 
-static void complete_rendezvous(const struct parser *parser, const struct placement *placement)
+static void take_fault(struct parser *parser, void *target)
 {
-    thorring_config *config = &parser->options->config;
-    const char *named = getenv("THORRING_RENDEZVOUS");
-    if (!parser->given[KEY_RANK])
-        config->rank = placement->scheduler ? placement->rank : -1;
-    if (!parser->given[KEY_WORLD])
-        config->world = placement->world;
-    if (!config->rendezvous)
-        config->rendezvous = named && *named ? named : placement->rendezvous;
-    if (config->rank < 0 || config->world == 0)
-        argp_error(parser->state, "one rank of a job needs %s, or a scheduler that says",
-                   config->rank < 0 ? "--rank or THORRING_RANK" : "--world or THORRING_WORLD");
-    if (!*config->rendezvous && config->world > 1)
-        argp_failure(parser->state, EXIT_USAGE, 0,
-                     "rank %d of %d needs --rendezvous HOST:PORT or THORRING_RENDEZVOUS, with rank "
-                     "0's host%s",
-                     config->rank, config->world, placement->advice);
+    struct job_options *job = target;
+    if (strcmp(parser->value, "none") == 0)
+        job->faults.count = 0;
+    else if (job->faults.count == MAX_FAULTS)
+        refuse_value(parser, "the limit is %d faults", MAX_FAULTS);
+    else if (!fault_parse(parser->value, LIST_ADD(job->faults)))
+        refuse_value(parser, "not RANK:KIND@STEP[.EXCHANGES], such as 2:hang@1.2, with a kind of "
+                             "abort, kill, stop, hang, skip or cut");
 }
 
-/* Decides whether this process is one rank, or starts ranks. */
-static void take_place(const struct parser *parser)
+static void add_host_flags(struct parser *parser, enum command command, struct options *options)
 {
-    static struct placement placement;
-    struct options *options = parser->options;
-    const bool *given = parser->given;
-    struct error error;
-    bool is_told = given[KEY_RANK] && given[KEY_WORLD] && given[KEY_RENDEZVOUS];
-    if (!is_told && scheduler_find(&placement, &error) != THORRING_OK)
-        argp_failure(parser->state, EXIT_USAGE, 0, "%s", error.message);
-    const char *starter = !flag_applies(KEY_RENDEZVOUS, options->command) ? "this command"
-                          : given[KEY_RANKS]                              ? "-n"
-                          : given[KEY_HOSTFILE]                           ? "--hostfile"
-                          : given[KEY_HOSTS]                              ? "--hosts"
-                          : given[KEY_NSYS]                               ? "--nsys"
-                                                                          : NULL;
-    const char *named = getenv("THORRING_RENDEZVOUS");
-    bool has_place_flag = given[KEY_RANK] || given[KEY_WORLD] || given[KEY_RENDEZVOUS];
-    if (starter && has_place_flag)
-        argp_error(parser->state, "--rank and --world cannot go with %s", starter);
-    if (starter)
-        refuse_copies(parser, &placement, starter);
-    if (starter || !(has_place_flag || placement.scheduler || (named && *named)))
+    struct launch_options *launch = &options->launch;
+    struct own_rank *own = &options->own_rank;
+    ADD_FLAGS(
+        parser, {.help = "Where the ranks run:"},
+        {"ranks", "N", "run N ranks on this machine (default: 5), or on the first N hosts",
+         read_count, .small_number = &launch->ranks, .least = 1, .most = THORRING_MAX_RANKS,
+         .letter = 'n', ONLY_FOR(JOBS | DOCTOR)},
+        {"hostfile", "FILE",
+         "use the hosts in FILE, over ssh; each line is [USER@]HOST [slots=N] [lanes=LIST] [spare]",
+         .text = &launch->hostfile},
+        {"hosts", "A,B,...", "use these hosts, over ssh, with one rank for each name",
+         .text = &launch->hosts},
+        {"ssh", "COMMAND", "reach the hosts with COMMAND in place of ssh", .text = &launch->ssh},
+        {"sudo", NULL, "use sudo on the hosts to cap links with tc, and to trace CUDA on a Jetson",
+         .is_set = &launch->sudo, ONLY_FOR(BENCHMARKS)});
+    if (!(command & (RUN | SWEEP | TRAIN)))
         return;
-    complete_rendezvous(parser, &placement);
-    if (placement.scheduler && !given[KEY_RANK]) {
-        options->local_rank = placement.local_rank;
-        options->silent = placement.merges_output && placement.rank > 0;
-    }
+    ADD_FLAGS(parser, {.help = "To be one rank of a job that something else starts:"},
+              {"rendezvous", "HOST:PORT",
+               "address at which rank 0 listens; all ranks need the same THORRING_SECRET or "
+               "THORRING_SECRET_FILE",
+               .text = &own->rendezvous},
+              {"rank", "R", "rank of this process (default: from the scheduler)", read_count,
+               .small_number = &own->rank, .most = THORRING_MAX_RANKS - 1},
+              {"world", "N", "total number of ranks (default: from the scheduler)", read_count,
+               .small_number = &own->world, .least = 1, .most = THORRING_MAX_RANKS});
 }
 
-static void check_training(const struct parser *parser)
+static void add_gradient_flags(struct parser *parser, enum command command,
+                               struct gradient_options *gradient)
 {
-    const struct options *options = parser->options;
-    if (options->engine_count > 1)
-        argp_error(parser->state, "training takes one --engine");
-    if (options->dtype == THORRING_I32)
-        argp_error(parser->state, "parameters are bf16, f16 or f32, not i32");
-    if (options->bytes < thorring_dtype_bytes(options->dtype))
-        argp_error(parser->state, "--size leaves room for no parameter");
+    ADD_FLAGS(
+        parser, {.help = "The gradient:"},
+        {"size", "SIZE",
+         command == DRILL
+             ? "size on each rank (default: 32MiB); 14GB is decimal, 14GiB and 14G are binary"
+             : "size on each rank (default: 256MiB); 14GB is decimal, 14GiB and 14G are binary",
+         .take = take_size, .target = &gradient->bytes, .omitted = command == SWEEP},
+        {"dtype", "TYPE", "type of the values: bf16 (default), f16, f32 or i32", read_choice,
+         .small_number = &gradient->dtype, .names = thorring_dtype_name, ONLY_FOR(JOBS)},
+        {"op", "OP", "operation: sum (default), avg, min or max", read_choice,
+         .small_number = &gradient->op, .names = thorring_op_name, ONLY_FOR(BENCHMARKS)},
+        {"input", "PATH",
+         "read the gradient from a safetensors file or index; {rank} is replaced by the rank",
+         .text = &gradient->input, ONLY_FOR(BENCHMARKS)},
+        {"output", "PATH",
+         "save the first engine's result as safetensors; only rank 0 saves, unless PATH has {rank}",
+         .text = &gradient->output, ONLY_FOR(RUN)},
+        {"example", NULL, "sum five integers on each rank, and print them before and after",
+         .is_set = &gradient->example, ONLY_FOR(RUN | DRILL)});
 }
 
-static bool runs_engine(const struct options *options, thorring_engine engine)
+static void add_engine_flags(struct parser *parser, enum command command, struct options *options)
 {
-    bool found = false;
-    for (unsigned i = 0; i < options->engine_count; i++)
-        found |= options->engines[i] == engine;
-    return found;
-}
-
-/* A setting that no engine of the job reads would be ignored without a word. */
-static void check_nccl_flags(const struct parser *parser)
-{
-    const bool runs_tuned = runs_engine(parser->options, THORRING_ENGINE_NCCL_TUNED);
-    for (int key = KEY_NCCL_THREADS; key <= KEY_NCCL_BUFFER; key++)
-        if (parser->given[key] && !runs_tuned)
-            argp_error(parser->state, "--%s needs --engine nccl-tuned", flag_name(key));
-    if (parser->given[KEY_NCCL_WAIT] && !runs_tuned &&
-        !runs_engine(parser->options, THORRING_ENGINE_NCCL))
-        argp_error(parser->state, "--nccl-wait needs --engine nccl or nccl-tuned");
-}
-
-/* NCCL reads its settings once a process, so a rank that no launcher restarts has one set. */
-static void keep_one_nccl_engine(const struct parser *parser)
-{
-    struct options *options = parser->options;
-    if (!runs_engine(options, THORRING_ENGINE_NCCL) ||
-        !runs_engine(options, THORRING_ENGINE_NCCL_TUNED))
+    thorring_config *config = &options->job.config;
+    ADD_FLAGS(parser, {.help = "How the gradient is summed:"},
+              {"device", "DEVICE", "where the gradient is: auto (default), cuda or cpu",
+               read_choice, .small_number = &config->device, .names = thorring_device_name},
+              {"lanes", "LIST",
+               "network interfaces to use: auto (default), or names, globs and addresses; on one "
+               "machine, a number of lanes",
+               .take = take_lanes, .target = options, .least = 1, .most = THORRING_MAX_LANES});
+    if (!(command & JOBS))
         return;
-    if (options->engines_named)
-        argp_error(parser->state, "with --rendezvous, nccl and nccl-tuned need separate runs");
-    options->engine_count--;
+    ADD_FLAGS(
+        parser,
+        {"engine", command == TRAIN ? "NAME" : "LIST",
+         command == TRAIN ? "ring (default), direct, star, auto, nccl or nccl-tuned"
+                          : "engines to run in turn, from ring, direct, star, auto, nccl and "
+                            "nccl-tuned (default: ring, and both NCCL engines where NCCL works)",
+         read_choice, .list = &options->engines.list, .names = thorring_engine_name},
+        {"compress", "WHEN", "lossless compression, except on NCCL: off (default), on or auto",
+         read_choice, .small_number = &config->compress, .names = thorring_compress_name},
+        {"path", "PATH", "how data reaches the GPU: auto (default), coherent, peer or staged",
+         read_choice, .small_number = &config->path, .names = thorring_path_name},
+        {"sockets-per-lane", "N", "TCP connections on each lane, from 1 to 8 (default: 2)",
+         read_count, .small_number = &config->sockets_per_lane, .least = 1, .most = 8},
+        {"segment-size", "SIZE", "largest piece that is sent as one unit (default: 1MiB)",
+         read_bytes, .number = &config->segment_bytes},
+
+        {.help = "Settings of the nccl-tuned engine:"},
+        {"nccl-threads", "N", "socket threads for each connection (default: 1)", read_count,
+         .small_number = &config->nccl_threads, .least = 1, .most = 16},
+        {"nccl-sockets", "N", "sockets for each socket thread (default: 2)", read_count,
+         .small_number = &config->nccl_sockets, .least = 1, .most = 64},
+        {"nccl-channels", "N", "number of channels (default: one for each lane, and at least 2)",
+         read_count, .number = &config->nccl_channels, .least = 1, .most = 64},
+        {"nccl-buffer", "SIZE", "buffer of each channel, a power of two (default: 4MiB)",
+         read_bytes, .number = &config->nccl_buffer_bytes});
 }
 
-static void conclude(const struct parser *parser)
+static void add_step_flags(struct parser *parser, enum command command, struct job_options *job)
 {
-    struct options *options = parser->options;
-    check_combination(parser);
-    if (!parser->is_launched)
-        take_place(parser);
-    options->engines_named = parser->given[KEY_ENGINE];
-    if (options->lanes_counted && (options->hostfile || options->hosts))
-        argp_error(parser->state,
-                   "on other hosts, --lanes takes interface names, globs or addresses");
-    list_sweep_values(parser);
-    if (options->command == COMMAND_TRAIN)
-        check_training(parser);
-    if (options->example) {
-        options->dtype = THORRING_I32;
-        options->bytes = 5 * sizeof(int32_t);
+    ADD_FLAGS(
+        parser, {.help = "Steps, link rates and faults:"},
+        {"steps", "N",
+         command == DRILL ? "number of steps in each row (default: 1)"
+                          : "number of timed steps (default: 3)",
+         read_count, .number = &job->steps, .least = 1, .most = MAX_BENCHMARK_STEPS,
+         ONLY_FOR(BENCHMARKS)},
+        {"warmup", "N", "number of untimed steps at the start (default: 1)", read_count,
+         .number = &job->warmup, .most = MAX_BENCHMARK_STEPS, ONLY_FOR(BENCHMARKS)},
+        {"link-rate", "[RANK=]RATE",
+         "cap each lane in each direction, such as 25gbit, or 2=250mbit for rank 2 alone; may be "
+         "repeated",
+         read_rate, .number = &job->caps.rate_bps, .by_rank = &job->caps.rank_rates_bps},
+        {"shaping", "HOW",
+         "how caps are enforced: auto (default), kernel (with tc), or pacing (by the engine; not "
+         "for NCCL)",
+         read_choice, .small_number = &job->caps.requested, .names = shaping_request_name},
+        {"late", "RANK=TIME", "delay a rank's entry into every step", read_ms,
+         .by_rank = &job->late_ms, ONLY_FOR(RUN | SWEEP)},
+        {"fault", "RANK:KIND@STEP[.EXCHANGES]",
+         "inject a fault, such as 2:hang@1.2; KIND is abort, kill, stop, hang, skip or cut; may be "
+         "repeated",
+         .take = take_fault, .target = job, ONLY_FOR(RUN | DRILL | TRAIN)});
+}
+
+static void add_report_flags(struct parser *parser, enum command command,
+                             struct report_options *report)
+{
+    ADD_FLAGS(parser, {.help = "Reports (a FILE of - is standard output):"},
+              {"json", "FILE", "write the report as JSON", .text = &report->paths[REPORT_JSON]},
+              {"csv", "FILE", "write the results as CSV", .text = &report->paths[REPORT_CSV],
+               ONLY_FOR(RUN | SWEEP)},
+              {"html", "FILE", "write the report as a web page",
+               .text = &report->paths[REPORT_HTML], ONLY_FOR(BENCHMARKS)},
+              {"label", "TEXT", "title of the report", .text = &report->label, ONLY_FOR(JOBS)});
+}
+
+static void add_timeout_flags(struct parser *parser, enum command command, thorring_config *config)
+{
+    ADD_FLAGS(parser, {.help = "Timeouts:"},
+              {"timeout", "TIME",
+               "how long a rank may be silent, or a step may move no data (default: 10s)", read_ms,
+               .number = &config->timeout_ms, ONLY_FOR(JOBS | DOCTOR)},
+              {"arrival-timeout", "TIME",
+               "how long to wait for a live rank to enter a step (default: 10m)", read_ms,
+               .number = &config->arrival_timeout_ms, ONLY_FOR(JOBS)},
+              {"abort-timeout", "TIME",
+               "how long to wait for NCCL and the GPU to stop after a failure (default: 5s)",
+               read_ms, .number = &config->abort_timeout_ms, ONLY_FOR(JOBS)},
+              {"join-timeout", "TIME", "how long to wait for all hosts at the start (default: 60s)",
+               read_ms, .number = &config->join_timeout_ms});
+}
+
+static void set_defaults(enum command command, struct options *options)
+{
+    struct job_options *job = &options->job;
+    job->config = (thorring_config)THORRING_CONFIG_INITIALIZER;
+    job->config.timeout_ms = 10000;
+    job->config.abort_timeout_ms = 5000;
+    job->config.join_timeout_ms = 60000;
+    job->gradient.bytes = command == DRILL ? 32 * MIB : 256 * MIB;
+    job->steps = command == DRILL ? 1 : command == TRAIN ? 100 : 3;
+    job->warmup = 1;
+    options->engines.list = (struct number_list){
+        command == TRAIN ? 1 : 3,
+        {THORRING_ENGINE_RING, THORRING_ENGINE_NCCL, THORRING_ENGINE_NCCL_TUNED}};
+}
+
+static void check_gradient(const struct parser *parser, struct gradient_options *gradient)
+{
+    flags_exclude(parser, "example", "input");
+    flags_exclude(parser, "example", "size");
+    flags_exclude(parser, "example", "dtype");
+    flags_exclude(parser, "input", "size");
+    flags_exclude(parser, "input", "dtype");
+    if (gradient->example) {
+        gradient->dtype = THORRING_I32;
+        gradient->bytes = EXAMPLE_VALUES * sizeof(int32_t);
     }
-    if (options->dtype == THORRING_I32 && options->op == THORRING_AVG)
-        argp_error(parser->state, "i32 values have no average; use --op sum");
-    if (options->config.rendezvous)
-        keep_one_nccl_engine(parser);
-    check_nccl_flags(parser);
+    if (gradient->dtype == THORRING_I32 && gradient->op == THORRING_AVG)
+        usage_error(parser, "i32 values have no average; use --op sum");
 }
 
-static error_t parse_option(int key, char *value, struct argp_state *state)
+static void check_engines(const struct parser *parser, struct options *options)
 {
-    struct parser *parser = state->input;
-    parser->state = state;
-    if (key == ARGP_KEY_END) {
-        conclude(parser);
-        return 0;
+    struct number_list *engines = &options->engines.list;
+    options->engines.are_named = flag_given(parser, "engine");
+    /* NCCL reads its settings once in a process, and no launcher gives this rank a second one. */
+    if (options->own_rank.rendezvous && list_has(engines, THORRING_ENGINE_NCCL) &&
+        list_has(engines, THORRING_ENGINE_NCCL_TUNED)) {
+        if (options->engines.are_named)
+            usage_error(parser, "with --rendezvous, nccl and nccl-tuned need separate runs");
+        engines->count--;
     }
-    if (key == ARGP_KEY_ARG)
-        argp_error(state, "unexpected argument '%s'", value);
-    if (key == 0 || !flag_name(key))
-        return ARGP_ERR_UNKNOWN;
-    parser->flag = flag_name(key);
-    parser->value = value ? value : "";
-    parser->given[key] = true;
-    if (value && !*value)
-        argp_error(state, "--%s: the value is empty", parser->flag);
-    flag_read(parser, key);
-    return 0;
+    /* No other engine reads these settings, so they would be ignored without a word. */
+    const char *const tuning[] = {"nccl-threads", "nccl-sockets", "nccl-channels", "nccl-buffer"};
+    for (size_t i = 0; i < LENGTH(tuning); i++)
+        if (flag_given(parser, tuning[i]) && !list_has(engines, THORRING_ENGINE_NCCL_TUNED))
+            usage_error(parser, "--%s needs --engine nccl-tuned", tuning[i]);
 }
 
-static void parse(int argc, char **argv, bool is_launched, struct options *options)
+void options_parse(struct parser *parser, enum command command, int argc, char **argv,
+                   struct options *options)
 {
-    *options = (struct options){
-        .argc = argc,
-        .argv = argv,
-        .config = THORRING_CONFIG_INITIALIZER,
-        .engines = {THORRING_ENGINE_RING, THORRING_ENGINE_NCCL, THORRING_ENGINE_NCCL_TUNED},
-        .engine_count = 3,
-        .bytes = 256 * MIB,
-        .local_rank = -1,
-        .steps = 3,
-        .warmup = 1};
-    options->config.timeout_ms = 10000;
-    options->config.abort_timeout_ms = 5000;
-    options->config.join_timeout_ms = 60000;
-    for (; options->drill.kind_count < FAULT_KINDS; options->drill.kind_count++)
-        options->drill.kinds[options->drill.kind_count] = options->drill.kind_count;
-
-    while (!strstr(argv[0], strchr(COMMANDS[options->command].name, ' ') + 1) &&
-           options->command + 1 < LENGTH(COMMANDS))
-        options->command++;
-    if (options->command == COMMAND_DRILL) {
-        options->bytes = 32 * MIB;
-        options->steps = 1;
+    set_defaults(command, options);
+    options->report.command = argv[0];
+    add_host_flags(parser, command, options);
+    if (command != DEPLOY) {
+        add_gradient_flags(parser, command, &options->job.gradient);
+        add_engine_flags(parser, command, options);
+        add_report_flags(parser, command, &options->report);
     }
-    if (options->command == COMMAND_TRAIN) {
-        options->steps = 100;
-        options->engine_count = 1;
-        options->training = (struct training){
-            .mtbf_ms = UINT64_C(30) * 86400 * 1000, .seed = 1, .max_restarts = 10};
-    }
-    struct argp argp = {flags_of(options->command), parse_option,
-                        .doc = COMMANDS[options->command].summary};
-    struct parser parser = {.options = options, .factor = 2, .is_launched = is_launched};
-    argv[0] = COMMANDS[options->command].name;
-    argp_err_exit_status = EXIT_USAGE;
-    argp_parse(&argp, argc, argv, 0, NULL, &parser);
-}
+    if (command & JOBS)
+        add_step_flags(parser, command, &options->job);
+    add_timeout_flags(parser, command, &options->job.config);
+    flags_parse(parser, argc, argv);
 
-void options_parse(int argc, char **argv, struct options *options)
-{
-    parse(argc, argv, false, options);
-}
-
-void options_parse_launched(int argc, char **argv, struct options *options)
-{
-    parse(argc, argv, true, options);
-}
-
-thorring_status path_for_rank(const char *pattern, int rank, char path[static PATH_MAX],
-                              struct error *error)
-{
-    if (strlen(pattern) >= PATH_MAX)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "the path '%.60s...' is too long", pattern);
-    *path = '\0';
-    for (const char *field; (field = strstr(pattern, RANK_FIELD));
-         pattern = field + strlen(RANK_FIELD))
-        text_append(path, PATH_MAX, "%.*s%d", (int)(field - pattern), pattern, rank);
-    text_append(path, PATH_MAX, "%s", pattern);
-    return THORRING_OK;
-}
-
-bool path_names_rank(const char *pattern)
-{
-    return strstr(pattern, RANK_FIELD) != NULL;
+    flags_exclude(parser, "hostfile", "hosts");
+    own_rank_decide(parser, command & (RUN | SWEEP | TRAIN), &options->own_rank);
+    options->job.config.rendezvous = options->own_rank.rendezvous;
+    options->job.config.rank = (int)options->own_rank.rank;
+    options->job.config.world = (int)options->own_rank.world;
+    if (options->launch.lanes_are_loopback && launch_is_remote(&options->launch))
+        usage_error(parser, "on other hosts, --lanes takes interface names, globs or addresses");
+    check_gradient(parser, &options->job.gradient);
+    check_engines(parser, options);
 }

@@ -1,105 +1,38 @@
-/* The options of a job. */
+/* The flags that several commands share. A command adds its own flags to the parser, and then calls
+ * options_parse(). Other code takes only the part of the options that it needs. */
 #pragma once
 
-#include "app/records/fault.h"
-#include "base/error.h"
-#include "base/job.h"
+#include "app/config/hosts.h"
+#include "app/config/job_options.h"
+#include "app/config/own_rank.h"
+#include "app/config/report_options.h"
 
-#include <limits.h>
+enum command { RUN = 1, SWEEP = 2, DRILL = 4, TRAIN = 8, DOCTOR = 16, DEPLOY = 32 };
 
-enum { ENGINE_COUNT = THORRING_ENGINE_AUTO + 1, MAX_SWEEP_VALUES = 64 };
-enum command {
-    COMMAND_RUN,
-    COMMAND_SWEEP,
-    COMMAND_DRILL,
-    COMMAND_DOCTOR,
-    COMMAND_DEPLOY,
-    COMMAND_TRAIN
-};
-enum { REPORT_JSON, REPORT_CSV, REPORT_HTML, REPORT_FORMATS };
-
-enum shaping {
-    SHAPING_NONE,
-    SHAPING_PACING,  /* by the ring itself */
-    SHAPING_PRIVATE, /* by the kernel, in a private network */
-    SHAPING_HOSTS    /* by the kernel, on the hosts' own lanes */
+struct engine_options {
+    struct number_list list;
+    bool are_named; /* --engine was given, so an engine that cannot run is an error */
 };
 
-struct training {
-    const char *folder;
-    uint64_t every_steps; /* with neither of these, saves follow Young's interval */
-    uint64_t every_ms;
-    uint64_t mtbf_ms;
-    uint64_t seed;
-    uint64_t max_restarts;
-    bool shrinks;
-};
-
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, grouped for the reader
 struct options {
-    int argc; /* as typed, for the launcher to pass on */
-    char **argv;
-
-    uint64_t ranks; /* 0 if not given */
-    const char *hostfile;
-    const char *hosts;
-    const char *ssh;
-    thorring_config config; /* a rendezvous in it makes this process one rank */
-    int local_rank;         /* as a scheduler gives it, or -1 */
-    bool silent;            /* it shares a terminal with rank 0, which speaks for all */
-
-    unsigned engines[ENGINE_COUNT];
-    unsigned engine_count;
-    bool engines_named;
-
-    uint64_t bytes;
-    thorring_dtype dtype;
-    thorring_op op;
-    uint64_t steps;
-    uint64_t warmup;
-    bool example;
-    const char *input;
-    const char *output;
-    const char *reports[REPORT_FORMATS];
-    const char *label;
-    const char *nsys;
-    bool sudo;
-    bool lanes_counted;
-    uint64_t late_ms[THORRING_MAX_RANKS];
-
-    uint64_t link_rate_bps;
-    bool ranks_named[THORRING_MAX_RANKS]; /* these have a rate of their own */
-    uint64_t rank_rates_bps[THORRING_MAX_RANKS];
-    enum { ASKED_AUTO, ASKED_KERNEL, ASKED_PACING } asked_shaping;
-    enum shaping shaping;
-    struct error needs_kernel; /* with pacing, why NCCL cannot be held to the rate */
-
-    struct faults faults;
-    struct training training;
-
-    enum command command;
-    struct {
-        uint64_t sizes[MAX_SWEEP_VALUES];
-        unsigned size_count;
-        uint64_t rates_bps[MAX_SWEEP_VALUES];
-        unsigned rate_count;
-    } sweep;
-    struct {
-        unsigned kinds[FAULT_KINDS];
-        unsigned kind_count;
-        unsigned victims[THORRING_MAX_RANKS];
-        unsigned victim_count;
-        bool every_victim;
-        uint64_t nccl_wait_ms; /* 0 if not given */
-    } drill;
+    struct launch_options launch;
+    struct own_rank own_rank;
+    struct job_options job;
+    struct engine_options engines;
+    struct report_options report;
 };
 
-/* argv[0] is the command. Exits after --help, and on bad usage. */
-void options_parse(int argc, char **argv, struct options *options);
-/* For a rank that our launcher started, whose place no scheduler decides. */
-void options_parse_launched(int argc, char **argv, struct options *options);
+#define EXIT_STATUS_HELP                                                                        \
+    "\vExit status: 0 for success, 1 for a wrong result or a failed check, 2 for bad usage or " \
+    "input, 3 if a rank or a link failed or the ranks disagree, 4 if something that was asked " \
+    "for is unavailable."
 
-/* Replaces each {rank}. */
-thorring_status path_for_rank(const char *pattern, int rank, char path[static PATH_MAX],
-                              struct error *error);
-bool path_names_rank(const char *pattern);
+/* `options` must be all zeros, apart from what the command's own flags have as defaults. */
+void options_parse(struct parser *parser, enum command command, int argc, char **argv,
+                   struct options *options);
+
+static inline bool engines_include_nccl(const struct engine_options *engines)
+{
+    return list_has(&engines->list, THORRING_ENGINE_NCCL) ||
+           list_has(&engines->list, THORRING_ENGINE_NCCL_TUNED);
+}

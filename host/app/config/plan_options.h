@@ -1,14 +1,11 @@
 /* The options of thorring plan. */
 #pragma once
 
-#include "base/base.h"
-
-enum { MAX_HOST_COUNTS = 64 };
+#include "app/config/flags.h"
 
 struct plan_options {
     uint64_t bytes;
-    uint64_t hosts[MAX_HOST_COUNTS];
-    size_t host_counts;
+    struct number_list hosts;
     uint64_t lanes;
     uint64_t rate_bps;      /* of each lane */
     uint64_t slow_bps;      /* of each lane of the slow link */
@@ -18,6 +15,3 @@ struct plan_options {
     const char *from;
     const char *json;
 };
-
-/* Exits on bad usage. */
-void plan_parse_options(int argc, char **argv, struct plan_options *options);

@@ -1,7 +1,34 @@
-/* How --link-rate is enforced on a job's lanes. All engines of a job are capped in the same way. */
+/* The caps that --link-rate puts on a job's lanes. All engines of a job are capped in the same way,
+ * which launch/shaping_choice.c chooses. */
 #pragma once
 
-#include "app/config/options.h"
+#include "app/config/flags.h"
+
+enum shaping {
+    SHAPING_NONE,
+    SHAPING_PACING,  /* our engines limit their own rate */
+    SHAPING_PRIVATE, /* the kernel does, in network namespaces that the job makes on this machine */
+    SHAPING_HOSTS    /* the kernel does, on the hosts' own interfaces */
+};
+
+struct link_caps {
+    uint64_t rate_bps;                 /* of each lane, or 0 for no cap */
+    struct rank_values rank_rates_bps; /* of the ranks that have a cap of their own */
+    enum { REQUESTED_AUTO, REQUESTED_KERNEL, REQUESTED_PACING } requested;
+    enum shaping shaping;
+};
+
+/* Returns a rank's cap on each lane in bits per second, or 0 for no cap. */
+static inline uint64_t shaping_rate_of(const struct link_caps *caps, unsigned rank)
+{
+    return value_for_rank(&caps->rank_rates_bps, rank, caps->rate_bps);
+}
+
+/* Returns the value of the report's "shaping" key, or NULL if there is no cap. */
+static inline const char *shaping_name(enum shaping shaping)
+{
+    return shaping == SHAPING_NONE ? NULL : shaping == SHAPING_PACING ? "pacing" : "kernel";
+}
 
 /* The size of the token bucket for tc's tbf: one millisecond of traffic, but at least 256 KiB. A
  * smaller bucket cannot pass the kernel's 64 KiB packets at the full rate. */
@@ -9,8 +36,3 @@ static inline uint64_t shaping_burst_bytes(uint64_t bps)
 {
     return max_u64(256 * KIB, bps / 8 / 1000);
 }
-
-/* Returns a rank's cap on each lane in bits per second, or 0 for no cap. */
-uint64_t shaping_rate_of(const struct options *options, unsigned rank);
-/* Returns the value of the report's "shaping" key, or NULL if there is no cap. */
-const char *shaping_name(enum shaping shaping);

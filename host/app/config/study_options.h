@@ -15,6 +15,3 @@ struct study_options {
     bool quick;
     bool skip[PARTS];
 };
-
-/* Exits on bad usage. */
-void study_parse_options(int argc, char **argv, struct study_options *options);

@@ -1,6 +1,5 @@
 #include "app/jobs/benchmark.h"
 
-#include "app/config/shaping.h"
 #include "app/io/progress.h"
 #include "app/io/units.h"
 #include "app/jobs/capture_range.h"
@@ -11,23 +10,28 @@
 #include "base/sort.h"
 #include "base/thread.h"
 #include "base/trace.h"
-#include "program/workload.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+/* Above this size, a step takes so long that the ranks need not start it closely together. */
+#define LARGEST_SMALL_STEP_BYTES MIB
+/* An interface with more than this, plus a tenth of the gradient, carried the step's own data. */
+#define UNRELATED_TRAFFIC_BYTES (64 * KIB)
+
 struct benchmark {
-    struct benchmark_plan *plan;
-    const struct options *options;
+    struct task *task;
+    const struct job_options *options;
     const char *engine;
     struct job job;
     struct gradient gradient;
     struct checker checker;
     struct fault_injection injection;
     struct clock clock;
-    struct window window;
+    struct capture_range capture;
     struct script shaper;
     bool saves_here;
     struct safetensors_writer writer;
@@ -39,25 +43,25 @@ struct benchmark {
 
 static thorring_status compare_options(struct benchmark *benchmark, struct error *error)
 {
-    const struct options *options = benchmark->options;
+    const struct job_options *options = benchmark->options;
     char text[JOB_TEXT_BYTES] = "";
-    if (options->input || options->example)
-        text_append(text, sizeof text, options->input ? "--input" : "--example");
+    if (options->gradient.input || options->gradient.example)
+        text_append(text, sizeof text, options->gradient.input ? "--input" : "--example");
     else
-        text_append(text, sizeof text, "--size %" PRIu64 " --dtype %s", options->bytes,
-                    thorring_dtype_name(options->dtype));
+        text_append(text, sizeof text, "--size %" PRIu64 " --dtype %s", options->gradient.bytes,
+                    thorring_dtype_name(options->gradient.dtype));
     text_append(text, sizeof text, " --op %s --steps %" PRIu64 " --warmup %" PRIu64,
-                thorring_op_name(options->op), options->steps, options->warmup);
-    if (options->shaping)
+                thorring_op_name(options->gradient.op), options->steps, options->warmup);
+    if (options->caps.shaping)
         text_append(text, sizeof text, " --link-rate %s by %s",
-                    format_rate(options->link_rate_bps).text, shaping_name(options->shaping));
+                    format_rate(options->caps.rate_bps).text, shaping_name(options->caps.shaping));
     return job_compare(&benchmark->job, "the ranks' options differ", text, error);
 }
 
-/* A private network's lanes make their speed up. */
+/* The virtual lanes of a private network report a speed that means nothing. */
 static uint64_t speed_of(const struct benchmark *benchmark, const thorring_lane *lane)
 {
-    return benchmark->options->shaping == SHAPING_PRIVATE ? 0 : lane->speed_bps;
+    return benchmark->options->caps.shaping == SHAPING_PRIVATE ? 0 : lane->speed_bps;
 }
 
 static thorring_status shape_lanes(struct benchmark *benchmark, struct error *error)
@@ -65,13 +69,14 @@ static thorring_status shape_lanes(struct benchmark *benchmark, struct error *er
     uint64_t own = benchmark->record.link_rate_bps;
     uint64_t all[THORRING_MAX_RANKS];
     TRY(job_gather(&benchmark->job, &own, all, sizeof own, error));
-    bool alike = true;
+    bool same_on_all_ranks = true;
     for (unsigned rank = 0; rank < benchmark->job.world; rank++)
-        alike &= all[rank] == own;
-    return job_agree(&benchmark->job,
-                     own ? shaper_start(&benchmark->shaper, benchmark->job.comm, own, alike, error)
-                         : THORRING_OK,
-                     error);
+        same_on_all_ranks &= all[rank] == own;
+    return job_share_status(
+        &benchmark->job,
+        own ? shaper_start(&benchmark->shaper, benchmark->job.comm, own, same_on_all_ranks, error)
+            : THORRING_OK,
+        error);
 }
 
 static thorring_status announce_lanes(struct benchmark *benchmark, struct error *error)
@@ -91,17 +96,17 @@ static thorring_status announce_lanes(struct benchmark *benchmark, struct error 
 
 static thorring_status open_input(struct benchmark *benchmark, struct error *error)
 {
-    const struct options *options = benchmark->options;
+    const struct job_options *options = benchmark->options;
     struct gradient *gradient = &benchmark->gradient;
     gradient->rank = benchmark->job.rank;
-    if (!options->input)
+    if (!options->gradient.input)
         return gradient_describe(gradient, "gradient",
-                                 options->example ? SOURCE_EXAMPLE : SOURCE_GENERATED,
-                                 options->dtype, options->bytes, error);
+                                 options->gradient.example ? SOURCE_EXAMPLE : SOURCE_GENERATED,
+                                 options->gradient.dtype, options->gradient.bytes, error);
     char path[PATH_MAX];
-    TRY(path_for_rank(options->input, (int)gradient->rank, path, error));
+    TRY(path_for_rank(options->gradient.input, (int)gradient->rank, path, error));
     TRY(safetensors_open(gradient, path, error));
-    for (size_t i = 0; i < gradient->tensor_count && options->op == THORRING_AVG; i++)
+    for (size_t i = 0; i < gradient->tensor_count && options->gradient.op == THORRING_AVG; i++)
         if (gradient->tensors[i].dtype == THORRING_I32)
             return FAIL(error, THORRING_INVALID_ARGUMENT,
                         "%s: tensor '%.200s' is I32, and integers have no average", path,
@@ -119,17 +124,17 @@ static bool same_file(const char *path, const char *other)
 
 static thorring_status open_output(struct benchmark *benchmark, struct error *error)
 {
-    const struct options *options = benchmark->options;
-    benchmark->saves_here = benchmark->plan->saves && options->output &&
-                            (benchmark->job.rank == 0 || path_names_rank(options->output));
+    const struct job_options *options = benchmark->options;
+    benchmark->saves_here = options->gradient.output &&
+                            (benchmark->job.rank == 0 || path_names_rank(options->gradient.output));
     if (!benchmark->saves_here)
         return THORRING_OK;
     char path[PATH_MAX];
-    TRY(path_for_rank(options->output, (int)benchmark->job.rank, path, error));
+    TRY(path_for_rank(options->gradient.output, (int)benchmark->job.rank, path, error));
     bool is_input = false;
-    for (unsigned rank = 0; rank < benchmark->job.world && options->input; rank++) {
+    for (unsigned rank = 0; rank < benchmark->job.world && options->gradient.input; rank++) {
         char input[PATH_MAX];
-        TRY(path_for_rank(options->input, (int)rank, input, error));
+        TRY(path_for_rank(options->gradient.input, (int)rank, input, error));
         is_input |= same_file(path, input);
     }
     for (size_t i = 0; i < benchmark->gradient.shard_count; i++)
@@ -146,20 +151,20 @@ static thorring_status prepare(struct benchmark *benchmark, struct error *error)
     TRY(announce_lanes(benchmark, error));
     TRY(compare_options(benchmark, error));
     TRY(fault_injection_share_faults(&benchmark->injection, error));
-    if (benchmark->options->shaping == SHAPING_HOSTS)
+    if (benchmark->options->caps.shaping == SHAPING_HOSTS)
         TRY(shape_lanes(benchmark, error));
-    TRY(job_agree(job, open_input(benchmark, error), error));
+    TRY(job_share_status(job, open_input(benchmark, error), error));
     TRY(check_tensors_alike(job, &benchmark->gradient, error));
-    TRY(job_agree(job, gradient_check_room(&benchmark->gradient, job->comm, error), error));
-    TRY(job_agree(job, open_output(benchmark, error), error));
-    TRY(job_agree(job, gradient_allocate(&benchmark->gradient, job->comm, error), error));
+    TRY(job_share_status(job, gradient_check_room(&benchmark->gradient, job->comm, error), error));
+    TRY(job_share_status(job, open_output(benchmark, error), error));
+    TRY(job_share_status(job, gradient_allocate(&benchmark->gradient, job->comm, error), error));
     return job_announce(job, benchmark->engine, thorring_comm_info(job->comm)->notes, error);
 }
 
 static thorring_status note_example(struct benchmark *benchmark, int32_t *values,
                                     struct error *error)
 {
-    if (!benchmark->options->example)
+    if (!benchmark->options->gradient.example)
         return THORRING_OK;
     const char *data;
     TRY(gradient_view(&benchmark->gradient, 0, benchmark->gradient.bytes, &data, error));
@@ -167,7 +172,7 @@ static thorring_status note_example(struct benchmark *benchmark, int32_t *values
     return THORRING_OK;
 }
 
-/* Called before and after a step, which leaves the differences in the record. */
+/* Call this before and after a step. The record then holds the traffic of that step. */
 static void note_traffic(struct benchmark *benchmark, bool after)
 {
     thorring_comm *comm = benchmark->job.comm;
@@ -188,15 +193,15 @@ static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_me
 {
     const struct gradient *gradient = &benchmark->gradient;
     thorring_comm *comm = benchmark->job.comm;
-    uint64_t late_ms = min_u64(benchmark->options->late_ms[benchmark->job.rank], UINT32_MAX);
+    const uint64_t late_ms = value_for_rank(&benchmark->options->late_ms, benchmark->job.rank, 0);
     if (late_ms > 0)
-        poll_for(NULL, 0, late_ms * MS);
+        poll_for(NULL, 0, ms_to_ns(late_ms));
     for (const struct group *group = gradient->groups;
          group < gradient->groups + gradient->group_count; group++) {
         char *values = gradient->memory + group->offset;
-        TRY(called(thorring_all_reduce(values, values, group->count, group->dtype,
-                                       benchmark->options->op, comm, NULL),
-                   error));
+        TRY(library_call(thorring_all_reduce(values, values, group->count, group->dtype,
+                                             benchmark->options->gradient.op, comm, NULL),
+                         error));
         const thorring_timing *timing = thorring_comm_timing(comm);
         benchmark->checker.engines[group - gradient->groups] = timing->engine;
         if (record && group_bytes(group) >= benchmark->clock.largest_bytes) {
@@ -211,28 +216,28 @@ static thorring_status reduce_groups(struct benchmark *benchmark, struct rank_me
     return THORRING_OK;
 }
 
-/* The control connections' barrier lets ranks go some 100 us apart, and where they share cores the
- * first to finish would disturb the last. An empty sum on each side keeps that out of a small step.
- * In a capture it would only mislead. */
-static thorring_status fence(struct benchmark *benchmark, bool planted, struct error *error)
+/* The barrier releases the ranks about 100 us apart, which would distort the time of a small step.
+ * An empty all-reduce before and after the step aligns them more closely. It is left out of a
+ * profile, where it would be mistaken for the step. */
+static thorring_status align_ranks(struct benchmark *benchmark, bool has_fault, struct error *error)
 {
-    if (planted || benchmark->gradient.bytes > MIB || benchmark->plan->options->nsys ||
-        engine_is_nccl(benchmark->plan->config.engine))
+    if (has_fault || benchmark->gradient.bytes > LARGEST_SMALL_STEP_BYTES ||
+        benchmark->options->is_profiled || engine_is_nccl(benchmark->options->config.engine))
         return THORRING_OK;
-    return called(
+    return library_call(
         thorring_all_reduce(NULL, NULL, 0, THORRING_I32, THORRING_SUM, benchmark->job.comm, NULL),
         error);
 }
 
-static thorring_status time_step(struct benchmark *benchmark, uint64_t step, bool planted,
+static thorring_status time_step(struct benchmark *benchmark, uint64_t step, bool has_fault,
                                  double *slowest_s, struct error *error)
 {
     struct job *job = &benchmark->job;
     struct rank_measurements *record = step ? &benchmark->record : NULL;
     progress_phase("reducing", benchmark->gradient.bytes / job->world * 2 * (job->world - 1));
     progress_follow(job->comm);
-    TRY(called(thorring_barrier(job->comm), error));
-    TRY(fence(benchmark, planted, error));
+    TRY(library_call(thorring_barrier(job->comm), error));
+    TRY(align_ranks(benchmark, has_fault, error));
     note_traffic(benchmark, false);
 
     uint64_t range = trace_begin(TRACE_STEP, step);
@@ -242,7 +247,7 @@ static thorring_status time_step(struct benchmark *benchmark, uint64_t step, boo
     trace_end(&range);
     TRY(status);
     note_traffic(benchmark, true);
-    TRY(fence(benchmark, planted, error));
+    TRY(align_ranks(benchmark, has_fault, error));
     return clock_end_step(&benchmark->clock, job, elapsed_ns, record, slowest_s, error);
 }
 
@@ -251,18 +256,18 @@ static thorring_status take_step(struct benchmark *benchmark, uint64_t step, dou
                                  struct error *error)
 {
     uint64_t wrong;
-    bool planted;
+    bool has_fault;
     atomic_store(&benchmark->injection.step, step);
-    TRY(job_agree(&benchmark->job, gradient_fill(&benchmark->gradient, error), error));
+    TRY(job_share_status(&benchmark->job, gradient_fill(&benchmark->gradient, error), error));
     TRY(note_example(benchmark, benchmark->record.before, error));
-    TRY(fault_injection_begin_step(&benchmark->injection, step, &planted, error));
+    TRY(fault_injection_begin_step(&benchmark->injection, step, &has_fault, error));
     if (step > 0)
-        TRY(clock_begin_step(&benchmark->clock, &benchmark->job, planted, &benchmark->record,
+        TRY(clock_begin_step(&benchmark->clock, &benchmark->job, has_fault, &benchmark->record,
                              error));
-    TRY(time_step(benchmark, step, planted, seconds, error));
-    if (planted)
-        job_say(&benchmark->job, "%s: step %" PRIu64 " came through its fault", benchmark->engine,
-                step);
+    TRY(time_step(benchmark, step, has_fault, seconds, error));
+    if (has_fault)
+        job_say(&benchmark->job, "%s: step %" PRIu64 " finished in spite of its fault",
+                benchmark->engine, step);
     TRY(note_example(benchmark, benchmark->record.after, error));
     TRY(check_result(&benchmark->checker, &benchmark->job, &benchmark->gradient, &wrong, error));
     benchmark->result->wrong = max_u64(benchmark->result->wrong, wrong);
@@ -275,10 +280,11 @@ static thorring_status check_lanes_shaped(const struct benchmark *benchmark, str
     const struct rank_measurements *record = &benchmark->record;
     for (const struct lane_measurements *lane = record->lanes;
          lane < record->lanes + record->lane_count; lane++)
-        if (benchmark->options->shaping && !lane->chosen &&
-            lane->sent_bytes > benchmark->gradient.bytes / 10 + 64 * KIB)
+        if (benchmark->options->caps.shaping && !lane->chosen &&
+            lane->sent_bytes > benchmark->gradient.bytes / 10 + UNRELATED_TRAFFIC_BYTES)
             return FAIL(error, THORRING_UNAVAILABLE,
-                        "the link rate was not enforced: NCCL sent on %s, which is no lane; unset "
+                        "the link rate was not enforced: NCCL sent on %s, which is not one of the "
+                        "lanes; unset "
                         "NCCL_SOCKET_IFNAME",
                         lane->name);
     return THORRING_OK;
@@ -286,21 +292,21 @@ static thorring_status check_lanes_shaped(const struct benchmark *benchmark, str
 
 static thorring_status take_steps(struct benchmark *benchmark, struct error *error)
 {
-    const struct options *options = benchmark->options;
+    const struct job_options *options = benchmark->options;
     for (uint64_t step = 0; step < options->warmup; step++) {
         double untimed;
         progress_heading("%s, warm-up %" PRIu64 " of %" PRIu64, benchmark->engine, step + 1,
                          options->warmup);
         TRY(take_step(benchmark, 0, &untimed, error));
     }
-    TRY(window_open(&benchmark->window, &benchmark->job, error));
+    TRY(capture_range_open(&benchmark->capture, &benchmark->job, error));
     for (uint64_t step = 0; step < options->steps; step++) {
         progress_heading("%s, step %" PRIu64 " of %" PRIu64, benchmark->engine, step + 1,
                          options->steps);
         TRY(take_step(benchmark, step + 1, LIST_ADD(benchmark->result->step_s), error));
     }
     atomic_store(&benchmark->injection.step, 0);
-    return job_agree(&benchmark->job, check_lanes_shaped(benchmark, error), error);
+    return job_share_status(&benchmark->job, check_lanes_shaped(benchmark, error), error);
 }
 
 /* No rank replaces its earlier output until every rank has the new one on disk. */
@@ -310,14 +316,14 @@ static thorring_status save(struct benchmark *benchmark, struct error *error)
         return THORRING_OK;
     bool here = benchmark->saves_here;
     progress_heading("%s", benchmark->engine);
-    TRY(job_agree(&benchmark->job,
-                  here ? safetensors_writer_write(&benchmark->writer, &benchmark->gradient,
-                                                  benchmark->checker.hash, error)
-                       : THORRING_OK,
-                  error));
-    return job_agree(&benchmark->job,
-                     here ? safetensors_writer_commit(&benchmark->writer, error) : THORRING_OK,
-                     error);
+    TRY(job_share_status(&benchmark->job,
+                         here ? safetensors_writer_write(&benchmark->writer, &benchmark->gradient,
+                                                         benchmark->checker.hash, error)
+                              : THORRING_OK,
+                         error));
+    return job_share_status(
+        &benchmark->job, here ? safetensors_writer_commit(&benchmark->writer, error) : THORRING_OK,
+        error);
 }
 
 static thorring_status summarise(struct benchmark *benchmark, struct error *error)
@@ -337,97 +343,78 @@ static thorring_status summarise(struct benchmark *benchmark, struct error *erro
     sort_ascending(benchmark->clock.late_s, benchmark->clock.steps);
     record->late_s = benchmark->clock.late_s[(benchmark->clock.steps - 1) / 2];
     record->peak_rss_bytes = (uint64_t)usage.ru_maxrss * KIB;
-    benchmark->measured->is_example = benchmark->options->example;
+    benchmark->measured->is_example = benchmark->options->gradient.example;
     benchmark->measured->world = benchmark->job.world;
-    result->engine = benchmark->plan->config.engine;
-    result->compress = benchmark->plan->config.compress;
+    result->engine = benchmark->options->config.engine;
+    result->compress = benchmark->options->config.compress;
     result->reason = benchmark->reason ? text_copy(benchmark->reason) : NULL;
     COPY_TEXT(result->nccl_version, format_nccl_version(info->nccl_version).text);
     result->nccl_topology = info->nccl_topology ? text_copy(info->nccl_topology) : NULL;
     COPY_TEXT(result->dtype,
               gradient->group_count > 1 ? "mixed" : thorring_dtype_name(gradient->groups[0].dtype));
-    result->op = benchmark->options->op;
+    result->op = benchmark->options->gradient.op;
     result->bytes = gradient->bytes;
-    if (benchmark->options->shaping) {
-        result->link_rate_bps = benchmark->options->link_rate_bps;
-        COPY_TEXT(result->shaping, shaping_name(benchmark->options->shaping));
+    if (benchmark->options->caps.shaping) {
+        result->link_rate_bps = benchmark->options->caps.rate_bps;
+        COPY_TEXT(result->shaping, shaping_name(benchmark->options->caps.shaping));
     }
     return job_gather(&benchmark->job, record, benchmark->measured->ranks, sizeof *record, error);
 }
 
-static thorring_status conduct(struct benchmark *benchmark, thorring_comm *comm,
-                               struct error *error)
+static thorring_status run_on_comm(struct benchmark *benchmark, thorring_comm *comm,
+                                   struct error *error)
 {
-    benchmark->clock.late_s = calloc(benchmark->options->steps, sizeof *benchmark->clock.late_s);
-    if (!benchmark->clock.late_s)
-        return FAIL_MEMORY(error);
-    TRY(job_form(&benchmark->job, comm, error));
+    benchmark->clock.late_s = allocate_zeroed(benchmark->options->steps * sizeof(double));
+    TRY(job_begin(&benchmark->job, comm, error));
     TRY(prepare(benchmark, error));
     TRY(take_steps(benchmark, error));
     TRY(save(benchmark, error));
     return summarise(benchmark, error);
 }
 
-void benchmark_take_place(struct benchmark_plan *plan)
+static thorring_status connect_and_run(struct benchmark *benchmark, struct outcome *outcome,
+                                       struct error *error)
 {
-    const struct options *options = plan->options;
-    if (options->shaping == SHAPING_PACING)
-        plan->config.link_rate_bps = shaping_rate_of(options, (unsigned)plan->place);
-    if (engine_is_nccl(plan->config.engine))
-        plan->config.compress = THORRING_COMPRESS_OFF;
-    trace_name_thread("thorring main");
-    if (plan->config.device != THORRING_DEVICE_CPU)
-        workload_choose_gpu(options->local_rank < 0 ? plan->place : options->local_rank);
-}
-
-static thorring_status join_and_conduct(struct benchmark *benchmark, struct outcome *outcome,
-                                        struct error *error)
-{
-    thorring_config *config = &benchmark->plan->config;
+    thorring_config *config = &benchmark->task->options.config;
     thorring_comm *comm;
     TRY(fault_injection_open(&benchmark->injection, config, error));
-    if (benchmark->options->shaping)
+    if (benchmark->options->caps.shaping)
         benchmark->record.link_rate_bps =
-            shaping_rate_of(benchmark->options, (unsigned)benchmark->plan->place);
-    benchmark_take_place(benchmark->plan);
-    thorring_status status = called(thorring_comm_create(config, &comm), error);
+            shaping_rate_of(&benchmark->options->caps, benchmark->task->first_rank);
+    task_prepare(benchmark->task);
+    thorring_status status = library_call(thorring_comm_create(config, &comm), error);
     if (status == THORRING_OK)
-        status = conduct(benchmark, comm, error);
+        status = run_on_comm(benchmark, comm, error);
     progress_phase("finishing", 0);
     if (status != THORRING_OK)
-        outcome->failure = fault_injection_conclude(&benchmark->injection, comm, error);
-    benchmark->plan->stuck = thorring_comm_destroy(comm) != THORRING_OK;
-    if (benchmark->plan->stuck && status != THORRING_BUFFERS_IN_USE)
+        outcome->failure = fault_injection_describe_failure(&benchmark->injection, comm, error);
+    if (!task_destroy_comm(benchmark->task, comm) && status != THORRING_BUFFERS_IN_USE)
         job_say(&benchmark->job, "%s: %s", benchmark->engine, thorring_last_error());
-    /* An abort that hung while the communicator was being made shows in no status. */
-    benchmark->plan->stuck |= !comm && engine_is_nccl(config->engine);
     fault_injection_close(&benchmark->injection);
-    /* Last, because a profiler may hold up the whole process when its capture ends. */
-    window_close(&benchmark->window);
+    /* This comes last, because a profiler may hold up the whole process when its capture ends. */
+    capture_range_close(&benchmark->capture);
     script_stop(&benchmark->shaper);
     return status;
 }
 
-thorring_status benchmark_run(struct benchmark_plan *plan, struct outcome *outcome,
+thorring_status benchmark_run(struct task *task, struct outcome *outcome,
                               struct measurements *measured, struct error *error)
 {
-    struct benchmark *benchmark = calloc(1, sizeof *benchmark);
-    if (!benchmark)
-        return FAIL_MEMORY(error);
-    benchmark->plan = plan;
+    struct benchmark *benchmark = allocate_zeroed(sizeof *benchmark);
+    benchmark->task = task;
     benchmark->measured = measured;
     benchmark->result = allocate_zeroed(sizeof *benchmark->result);
-    benchmark->options = plan->options;
-    benchmark->engine = thorring_engine_name(plan->config.engine);
-    benchmark->job.log = plan->log;
-    benchmark->injection.options = plan->options;
+    benchmark->options = &task->options;
+    benchmark->engine = thorring_engine_name(task->options.config.engine);
+    benchmark->job.log = task->log;
+    benchmark->injection.options = &task->options;
     benchmark->injection.clock = &benchmark->clock;
     benchmark->injection.job = &benchmark->job;
-    benchmark->checker.op = plan->options->op;
+    benchmark->checker.op = task->options.gradient.op;
     progress_heading("%s", benchmark->engine);
-    thorring_status status = progress_start(plan->log.show_progress, error);
+    thorring_status status = progress_start(task->log.show_progress, error);
     if (status == THORRING_OK) {
-        status = join_and_conduct(benchmark, outcome, error);
+        status = connect_and_run(benchmark, outcome, error);
         progress_stop();
     }
     safetensors_writer_close(&benchmark->writer);

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-struct window {
+struct capture_range {
     const struct job *job;
     uint64_t range;
     bool is_timed;
@@ -13,6 +13,7 @@ struct window {
     pthread_t timer;
 };
 
-thorring_status window_open(struct window *window, const struct job *job, struct error *error);
-/* Accepts one that is not open. */
-void window_close(struct window *window);
+thorring_status capture_range_open(struct capture_range *capture, const struct job *job,
+                                   struct error *error);
+/* The range need not be open. */
+void capture_range_close(struct capture_range *capture);

@@ -104,8 +104,9 @@ static thorring_status check_streamed(struct check *check, bool of_results, stru
         if (stride == 0)
             return THORRING_OK;
         TRY(pack_pieces(check, of_results, done, stride, error));
-        TRY(called(thorring_control_all_to_all(check->outgoing, check->incoming, stride, job->comm),
-                   error));
+        TRY(library_call(
+            thorring_control_all_to_all(check->outgoing, check->incoming, stride, job->comm),
+            error));
         struct span piece = piece_of(check, job->rank, done, stride);
         const char *ours;
         TRY(gradient_view(check->gradient, piece.offset, piece.bytes, &ours, error));
@@ -149,7 +150,7 @@ static thorring_status gather_wrong(const struct check *check, const uint64_t *h
     uint64_t mine[2] = {check->wrong, check->differing};
     uint64_t all[THORRING_MAX_RANKS][2];
     TRY(job_gather(job, mine, all, sizeof mine, error));
-    unsigned majority_rank = commonest(hashes, sizeof *hashes, job->world);
+    unsigned majority_rank = most_common(hashes, sizeof *hashes, job->world);
     for (unsigned rank = 0; rank < job->world; rank++) {
         /* If the checking rank's own copy is wrong, correct copies differ from it too, so the
          * differences are not counted. */
@@ -174,7 +175,7 @@ thorring_status check_result(struct checker *checker, struct job *job, struct gr
     for (unsigned rank = 1; rank < job->world; rank++)
         hashes_differ |= hashes[rank] != hashes[0];
     *wrong = 0;
-    if (!hashes_differ && checker->has_proven && checker->hash == checker->proven_hash)
+    if (!hashes_differ && checker->has_verified && checker->hash == checker->verified_hash)
         return THORRING_OK;
 
     char *pieces = calloc(2, WINDOW_BYTES);
@@ -193,8 +194,8 @@ thorring_status check_result(struct checker *checker, struct job *job, struct gr
     TRY(status);
     TRY(gather_wrong(&check, hashes, wrong, error));
     *wrong = max_u64(*wrong, hashes_differ);
-    checker->has_proven = *wrong == 0;
-    checker->proven_hash = checker->hash;
+    checker->has_verified = *wrong == 0;
+    checker->verified_hash = checker->hash;
     return THORRING_OK;
 }
 

@@ -8,8 +8,8 @@
 struct checker {
     thorring_op op;
     thorring_engine engines[DTYPE_COUNT]; /* the engine that reduced each group */
-    bool has_proven; /* a result with `proven_hash` has already passed the full check */
-    uint64_t proven_hash;
+    bool has_verified; /* a result with `verified_hash` has already passed the full check */
+    uint64_t verified_hash;
     uint64_t hash; /* of this rank's last result */
 };
 

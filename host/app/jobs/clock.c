@@ -5,16 +5,19 @@
 
 #include <math.h>
 
+/* Two quartz clocks drift apart by up to 100 us in this time, which is about a round trip. */
+#define LONGEST_ORIGIN_AGE_S 1.0
+
 double clock_seconds(struct clock *clock, uint64_t ns)
 {
     return to_seconds(ns) - to_seconds(atomic_load(&clock->origin_ns));
 }
 
-thorring_status clock_begin_step(struct clock *clock, struct job *job, bool afresh,
+thorring_status clock_begin_step(struct clock *clock, struct job *job, bool resynchronize,
                                  struct rank_measurements *record, struct error *error)
 {
     clock->entered_ns = clock->largest_bytes = 0;
-    if (!afresh && clock->steps > 0 && clock->age_s < 1)
+    if (!resynchronize && clock->steps > 0 && clock->age_s < LONGEST_ORIGIN_AGE_S)
         return THORRING_OK;
     uint64_t origin_ns = 0;
     TRY(job_share_instant(job, &origin_ns, error));
@@ -29,8 +32,8 @@ thorring_status clock_begin_step(struct clock *clock, struct job *job, bool afre
     return THORRING_OK;
 }
 
-void clock_draw_timeline(struct clock *clock, const thorring_timing *timing,
-                         struct fixed_timeline *timeline)
+void clock_timeline(struct clock *clock, const thorring_timing *timing,
+                    struct fixed_timeline *timeline)
 {
     timeline->count = 0;
     if (timing->entered_ns < atomic_load(&clock->origin_ns))
@@ -49,7 +52,7 @@ void clock_add_call(struct clock *clock, thorring_comm *comm, uint64_t bytes,
     if (!clock->entered_ns)
         clock->entered_ns = timing->entered_ns;
     if (bytes >= clock->largest_bytes)
-        clock_draw_timeline(clock, timing, &record->timeline);
+        clock_timeline(clock, timing, &record->timeline);
     clock->largest_bytes = max_u64(clock->largest_bytes, bytes);
     record->in_calls_s += to_seconds(timing->ended_ns - timing->entered_ns);
     record->copy_s += to_seconds(timing->copy_ns);
@@ -58,7 +61,8 @@ void clock_add_call(struct clock *clock, thorring_comm *comm, uint64_t bytes,
     record->link_busy_samples += timing->link_busy_looks;
 }
 
-/* Sharing the times also keeps a rank that is done from taking a shared core for its check. */
+/* The gather also keeps a finished rank from starting its check on a core that others still need.
+ */
 thorring_status clock_end_step(struct clock *clock, struct job *job, uint64_t elapsed_ns,
                                struct rank_measurements *record, double *slowest_s,
                                struct error *error)

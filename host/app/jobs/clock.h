@@ -1,4 +1,4 @@
-/* One rank's times over the timed steps, on a clock that all ranks share. */
+/* Records one rank's times in the timed steps, on a clock that all ranks share. */
 #pragma once
 
 #include "app/jobs/job.h"
@@ -8,17 +8,17 @@
 
 struct clock {
     atomic_uint_fast64_t origin_ns; /* the shared instant; 0 before the first timed step */
-    double age_s;                   /* of that, in steps' time */
-    uint64_t entered_ns;            /* the step in hand */
-    uint64_t largest_bytes;
+    double age_s;                   /* the time spent in steps since `origin_ns` was taken */
+    uint64_t entered_ns;            /* when this rank entered the current step */
+    uint64_t largest_bytes;         /* of the calls of the current step */
     uint64_t steps;
-    double *late_s; /* in each step, behind the median rank */
+    double *late_s; /* for each step, how long after the median rank this rank entered it */
 };
 
-/* Collective. The instant is taken again when clocks may have drifted, or if `afresh`. */
-thorring_status clock_begin_step(struct clock *clock, struct job *job, bool afresh,
+/* Collective. Takes a new origin if the clocks may have drifted, or if `resynchronize` is set. */
+thorring_status clock_begin_step(struct clock *clock, struct job *job, bool resynchronize,
                                  struct rank_measurements *record, struct error *error);
-/* After each of the step's calls. The timeline is that of the largest. */
+/* Call this after each call of the step. The record keeps the timeline of the largest call. */
 void clock_add_call(struct clock *clock, thorring_comm *comm, uint64_t bytes,
                     struct rank_measurements *record);
 /* Collective. `*slowest_s` is the step's time. With no `record` the step is a warm-up. */
@@ -27,5 +27,5 @@ thorring_status clock_end_step(struct clock *clock, struct job *job, uint64_t el
                                struct error *error);
 
 double clock_seconds(struct clock *clock, uint64_t ns);
-void clock_draw_timeline(struct clock *clock, const thorring_timing *timing,
-                         struct fixed_timeline *timeline);
+void clock_timeline(struct clock *clock, const thorring_timing *timing,
+                    struct fixed_timeline *timeline);

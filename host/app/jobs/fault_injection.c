@@ -24,20 +24,20 @@ static struct failure *describe_failure(struct fault_injection *injection,
         account->verdict_s =
             (struct maybe_real){true, clock_seconds(injection->clock, verdict->known_ns)};
     if (has_clock && timing) {
-        struct fixed_timeline drawn;
-        clock_draw_timeline(injection->clock, timing, &drawn);
-        timeline_extend(&account->timeline, &drawn);
+        struct fixed_timeline timeline;
+        clock_timeline(injection->clock, timing, &timeline);
+        timeline_extend(&account->timeline, &timeline);
         account->has_timeline = true;
     }
     return failure;
 }
 
-struct failure *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
-                                         struct error *error)
+struct failure *fault_injection_describe_failure(struct fault_injection *injection,
+                                                 thorring_comm *comm, struct error *error)
 {
     bool hung = error->status == THORRING_BUFFERS_IN_USE;
     thorring_verdict verdict;
-    if (injection->job->all_know) {
+    if (injection->job->error_is_shared) {
         verdict_from_error(&verdict, error);
         verdict.agreed = true;
     } else {
@@ -53,30 +53,32 @@ struct failure *fault_injection_conclude(struct fault_injection *injection, thor
     return failure;
 }
 
-/* A thread that is stuck inside a driver or inside NCCL never comes back to see the verdict. And
- * if every rank is stuck on its GPU between two calls, nobody is left to reach one. */
-static void *guard(void *argument)
+/* The watchdog thread ends the process in two cases that nothing else would end. The main thread
+ * may be stuck in a driver or in NCCL, and never see the verdict. Or every rank may be stuck on its
+ * GPU between two calls, so that no rank reaches a verdict. */
+static void *watchdog(void *argument)
 {
     struct fault_injection *injection = argument;
     const thorring_config *config = injection->config;
-    uint64_t patience_ms = 2 * min_u64(config->abort_timeout_ms, UINT32_MAX) +
-                           3 * min_u64(config->timeout_ms, UINT32_MAX);
-    const uint64_t gpu_patience_ms =
-        patience_ms + (config->arrival_timeout_ms ? min_u64(config->arrival_timeout_ms, UINT32_MAX)
-                                                  : DEFAULT_ARRIVAL_TIMEOUT_MS);
-    struct pollfd over = {.fd = injection->over_wakeup, .events = POLLIN};
-    for (; !over.revents; poll_for(&over, 1, 250 * MS)) {
-        if (workload_waited_ns() > gpu_patience_ms * MS) {
+    /* This is longer than all the waits of the library after a verdict. */
+    uint64_t limit_ms = 2 * min_u64(config->abort_timeout_ms, UINT32_MAX) +
+                        3 * min_u64(config->timeout_ms, UINT32_MAX);
+    const uint64_t gpu_limit_ms =
+        limit_ms + (config->arrival_timeout_ms ? min_u64(config->arrival_timeout_ms, UINT32_MAX)
+                                               : DEFAULT_ARRIVAL_TIMEOUT_MS);
+    struct pollfd closed = {.fd = injection->closed_wakeup, .events = POLLIN};
+    for (; !closed.revents; poll_for(&closed, 1, 250 * MS)) {
+        if (workload_waited_ns() > gpu_limit_ms * MS) {
             console_say("thorring: rank %d ends, because its GPU has not finished a kernel or a "
                         "copy after %g s. Look in dmesg for GPU errors.",
-                        config->rank, to_seconds(gpu_patience_ms * MS));
+                        config->rank, to_seconds(gpu_limit_ms * MS));
             _exit(EXIT_FAILED);
         }
         pthread_mutex_lock(&injection->lock);
-        if (injection->verdict_ns && now_ns() - injection->verdict_ns > patience_ms * MS) {
+        if (injection->verdict_ns && now_ns() - injection->verdict_ns > limit_ms * MS) {
             console_say(
                 "thorring: %s\n  Rank %d was still busy %g s later, and ends without cleaning up.",
-                injection->message, config->rank, to_seconds(patience_ms * MS));
+                injection->message, config->rank, to_seconds(limit_ms * MS));
             _exit(EXIT_FAILED);
         }
         pthread_mutex_unlock(&injection->lock);
@@ -87,13 +89,13 @@ static void *guard(void *argument)
 static void on_verdict(const thorring_verdict *verdict, void *context)
 {
     struct fault_injection *injection = context;
-    if (injection->job->log.tell_verdict) {
+    if (injection->job->log.report_verdict) {
         struct failure *failure = describe_failure(injection, verdict, NULL, false);
-        injection->job->log.tell_verdict(failure);
+        injection->job->log.report_verdict(failure);
         record_delete(FAILURE_FIELDS, failure);
     }
     pthread_mutex_lock(&injection->lock);
-    if (verdict->known_ns > injection->settled_ns) {
+    if (verdict->known_ns > injection->ignored_until_ns) {
         COPY_TEXT(injection->message, verdict->message);
         injection->verdict_ns = now_ns();
         atomic_store(&injection->has_verdict, true);
@@ -101,23 +103,23 @@ static void on_verdict(const thorring_verdict *verdict, void *context)
     pthread_mutex_unlock(&injection->lock);
 }
 
-static void settle(struct fault_injection *injection, uint64_t settled_ns)
+static void ignore_verdicts_until(struct fault_injection *injection, uint64_t ignored_until_ns)
 {
     pthread_mutex_lock(&injection->lock);
-    injection->settled_ns = settled_ns;
+    injection->ignored_until_ns = ignored_until_ns;
     injection->verdict_ns = 0;
     atomic_store(&injection->has_verdict, false);
     pthread_mutex_unlock(&injection->lock);
 }
 
-void fault_injection_recover(struct fault_injection *injection)
+void fault_injection_pause(struct fault_injection *injection)
 {
-    settle(injection, NEVER);
+    ignore_verdicts_until(injection, NEVER);
 }
 
 void fault_injection_resume(struct fault_injection *injection)
 {
-    settle(injection, now_ns());
+    ignore_verdicts_until(injection, now_ns());
 }
 
 thorring_status fault_injection_open(struct fault_injection *injection, thorring_config *config,
@@ -127,32 +129,32 @@ thorring_status fault_injection_open(struct fault_injection *injection, thorring
     config->on_verdict = on_verdict;
     config->context = injection;
     /* In NCCL's trees a rank may send nothing to its right, and a cut there would do nothing. */
-    for (unsigned i = 0; i < injection->options->faults.count; i++)
-        if (injection->options->faults.list[i].kind == FAULT_CUT && engine_is_nccl(config->engine))
+    LIST_FOR_EACH(fault, injection->options->faults)
+        if (fault->kind == FAULT_CUT && engine_is_nccl(config->engine))
             setenv("NCCL_ALGO", "Ring", 0);
-    TRY(wakeup_open(&injection->over_wakeup, error));
+    TRY(wakeup_open(&injection->closed_wakeup, error));
     pthread_mutex_init(&injection->lock, NULL);
-    TRY(thread_start(&injection->guard, "guard", guard, injection, error));
-    injection->is_guarded = true;
+    TRY(thread_start(&injection->watchdog, "watchdog", watchdog, injection, error));
+    injection->has_watchdog = true;
     return THORRING_OK;
 }
 
 void fault_injection_close(struct fault_injection *injection)
 {
-    if (!injection->is_guarded)
+    if (!injection->has_watchdog)
         return;
-    wakeup_signal(injection->over_wakeup);
-    pthread_join(injection->guard, NULL);
+    wakeup_signal(injection->closed_wakeup);
+    pthread_join(injection->watchdog, NULL);
     pthread_mutex_destroy(&injection->lock);
-    close_fd(&injection->over_wakeup);
+    close_fd(&injection->closed_wakeup);
 }
 
-static thorring_status adopt(struct fault_injection *injection, const struct fault *fault,
-                             struct error *error)
+static thorring_status add_fault(struct fault_injection *injection, const struct fault *fault,
+                                 struct error *error)
 {
     struct faults *faults = &injection->faults;
     if (fault->kind >= FAULT_KINDS)
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "a rank named a fault of no known kind");
+        return FAIL(error, THORRING_PROTOCOL_ERROR, "a rank named an unknown kind of fault");
     TRY(fault_check(fault, injection->job->world, injection->options->steps, error));
     for (const struct fault *known = faults->list; known < faults->list + faults->count; known++)
         if (known->rank == fault->rank)
@@ -172,16 +174,19 @@ thorring_status fault_injection_share_faults(struct fault_injection *injection, 
 {
     struct job *job = injection->job;
     struct faults all[THORRING_MAX_RANKS];
-    TRY(job_gather(job, &injection->options->faults, all, sizeof *all, error));
+    struct faults own = {0};
+    LIST_FOR_EACH(fault, injection->options->faults)
+        own.list[own.count++] = *fault;
+    TRY(job_gather(job, &own, all, sizeof *all, error));
     thorring_status status = THORRING_OK;
     for (unsigned rank = 0; rank < job->world; rank++)
         for (unsigned i = 0; i < min_u64(all[rank].count, MAX_FAULTS) && !status; i++)
-            status = adopt(injection, &all[rank].list[i], error);
-    job->all_know = status != THORRING_OK;
+            status = add_fault(injection, &all[rank].list[i], error);
+    job->error_is_shared = status != THORRING_OK;
     return status;
 }
 
-static void strike(thorring_comm *comm, void *context)
+static void inject(thorring_comm *comm, void *context)
 {
     struct fault_injection *injection = context;
     if (injection->job->log.report_injection)
@@ -206,8 +211,8 @@ thorring_status fault_injection_plant(struct fault_injection *injection, const s
                 fault->rank);
     thorring_fault planted = {kinds[fault->kind], (int)fault->rank,
                               fault->exchanges == HALFWAY ? (int)job->world - 1 : fault->exchanges,
-                              strike, injection};
-    return called(thorring_plant_fault(job->comm, &planted), error);
+                              inject, injection};
+    return library_call(thorring_plant_fault(job->comm, &planted), error);
 }
 
 thorring_status fault_injection_begin_step(struct fault_injection *injection, uint64_t step,

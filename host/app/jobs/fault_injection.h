@@ -1,34 +1,35 @@
-/* One rank's side of a failure: the faults that it plants, and its account of the verdict. */
+/* Injects a rank's faults, describes a failure as this rank saw it, and ends a rank that is stuck.
+ */
 #pragma once
 
-#include "app/config/options.h"
+#include "app/config/job_options.h"
 #include "app/jobs/clock.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
 struct fault_injection {
-    const struct options *options;
+    const struct job_options *options;
     struct job *job;
     const thorring_config *config;
     struct faults faults;
     enum fault_kind own_kind;
     atomic_uint_fast64_t step; /* 0 outside the timed steps */
     struct clock *clock;
-    int over_wakeup;
-    bool is_guarded;
-    pthread_t guard;
-    atomic_bool has_verdict; /* on the communicator in use */
-    pthread_mutex_t lock;    /* guards all that follows */
-    uint64_t verdict_ns;     /* of one that this rank has yet to act on, or 0 */
-    uint64_t settled_ns;     /* verdicts before this are on communicators that were given up */
+    int closed_wakeup;
+    bool has_watchdog;
+    pthread_t watchdog;
+    atomic_bool has_verdict;   /* on the communicator in use */
+    pthread_mutex_t lock;      /* guards all that follows */
+    uint64_t verdict_ns;       /* when a verdict came that this rank has not acted on yet, or 0 */
+    uint64_t ignored_until_ns; /* earlier verdicts concern communicators that were replaced */
     char message[1024];
 };
 
-/* Makes `config` tell `injection` of a verdict. It takes `config->context`. */
+/* Starts the watchdog, and sets `config->on_verdict` and `config->context`. */
 thorring_status fault_injection_open(struct fault_injection *injection, thorring_config *config,
                                      struct error *error);
-/* Call when the communicator is gone. */
+/* Call this after the communicator is destroyed. */
 void fault_injection_close(struct fault_injection *injection);
 
 /* Collective. A fault that any rank was given counts for all. */
@@ -39,10 +40,10 @@ thorring_status fault_injection_begin_step(struct fault_injection *injection, ui
                                            bool *planted, struct error *error);
 thorring_status fault_injection_plant(struct fault_injection *injection, const struct fault *fault,
                                       struct error *error);
-/* The report's "failure", as this rank knows it. An error that the ranks have not yet shared
- * becomes an abort, unless there is a verdict already. `comm` may be NULL. */
-struct failure *fault_injection_conclude(struct fault_injection *injection, thorring_comm *comm,
-                                         struct error *error);
-/* Between these two the rank makes a new communicator, which has deadlines of its own. */
-void fault_injection_recover(struct fault_injection *injection);
+/* Returns the failure as this rank knows it. If the other ranks do not know of `error`, aborts
+ * `comm` so that they learn of it. `comm` may be NULL. */
+struct failure *fault_injection_describe_failure(struct fault_injection *injection,
+                                                 thorring_comm *comm, struct error *error);
+/* Pause the watchdog while a new communicator is created, since that has deadlines of its own. */
+void fault_injection_pause(struct fault_injection *injection);
 void fault_injection_resume(struct fault_injection *injection);

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* For job_share_instant(). A barrier costs more in a large world. */
+enum { BARRIERS = 16, LARGE_WORLD = 16, BARRIERS_IN_LARGE_WORLD = 3 };
+
 struct text {
     char lines[JOB_TEXT_BYTES];
 };
@@ -11,10 +14,10 @@ struct text {
 thorring_status job_gather(struct job *job, const void *mine, void *all, uint64_t bytes,
                            struct error *error)
 {
-    return called(thorring_control_all_gather(mine, all, bytes, job->comm), error);
+    return library_call(thorring_control_all_gather(mine, all, bytes, job->comm), error);
 }
 
-thorring_status job_form(struct job *job, thorring_comm *comm, struct error *error)
+thorring_status job_begin(struct job *job, thorring_comm *comm, struct error *error)
 {
     const thorring_info *info = thorring_comm_info(comm);
     char host[sizeof job->hosts[0]] = "";
@@ -28,15 +31,14 @@ thorring_status job_form(struct job *job, thorring_comm *comm, struct error *err
     return THORRING_OK;
 }
 
-/* `*texts` is to be freed. */
+/* The caller frees `*texts`. */
 static thorring_status gather_texts(struct job *job, const char *text, struct text **texts,
                                     struct error *error)
 {
     struct text mine = {""};
     COPY_TEXT(mine.lines, text);
-    struct text *all = calloc(job->world, sizeof mine);
-    thorring_status status =
-        all ? job_gather(job, &mine, all, sizeof mine, error) : FAIL_MEMORY(error);
+    struct text *all = allocate_zeroed(job->world * sizeof mine);
+    const thorring_status status = job_gather(job, &mine, all, sizeof mine, error);
     if (status != THORRING_OK) {
         free(all);
         return status;
@@ -47,7 +49,7 @@ static thorring_status gather_texts(struct job *job, const char *text, struct te
     return THORRING_OK;
 }
 
-thorring_status job_agree(struct job *job, thorring_status mine, struct error *error)
+thorring_status job_share_status(struct job *job, thorring_status mine, struct error *error)
 {
     struct error own = mine == THORRING_OK ? (struct error){THORRING_OK, ""} : *error;
     thorring_status statuses[THORRING_MAX_RANKS];
@@ -63,11 +65,11 @@ thorring_status job_agree(struct job *job, thorring_status mine, struct error *e
                  messages[first].lines);
     blame(error, THORRING_FAILURE_ABORTED, (int)first);
     free(messages);
-    job->all_know = true;
+    job->error_is_shared = true;
     return statuses[first];
 }
 
-unsigned commonest(const void *items, size_t bytes, unsigned world)
+unsigned most_common(const void *items, size_t bytes, unsigned world)
 {
     const char *item = items;
     unsigned best = 0;
@@ -86,7 +88,7 @@ thorring_status job_compare(struct job *job, const char *subject, const char *te
 {
     struct text *texts;
     TRY(gather_texts(job, text, &texts, error));
-    unsigned usual = commonest(texts, sizeof *texts, job->world);
+    unsigned usual = most_common(texts, sizeof *texts, job->world);
     unsigned odd = 0;
     while (odd < job->world && strcmp(texts[odd].lines, texts[usual].lines) == 0)
         odd++;
@@ -99,7 +101,7 @@ thorring_status job_compare(struct job *job, const char *subject, const char *te
         for (unsigned rank = 0; rank < job->world; rank++)
             alike += strcmp(texts[rank].lines, texts[usual].lines) == 0;
         blame(error, THORRING_FAILURE_MISMATCH, 2 * alike > job->world ? (int)odd : -1);
-        job->all_know = true;
+        job->error_is_shared = true;
     }
     free(texts);
     return odd < job->world ? THORRING_MISMATCH : THORRING_OK;
@@ -114,7 +116,7 @@ static bool has_line(const char *text, const char *line, size_t length)
 }
 
 static void announce_line(const struct job *job, const char *prefix, const struct text *texts,
-                          unsigned speaker, const char *line)
+                          unsigned sender, const char *line)
 {
     size_t length = strcspn(line, "\n");
     char ranks[256] = "";
@@ -122,7 +124,7 @@ static void announce_line(const struct job *job, const char *prefix, const struc
     for (unsigned rank = 0; rank < job->world; rank++) {
         if (!has_line(texts[rank].lines, line, length))
             continue;
-        if (rank < speaker)
+        if (rank < sender)
             return;
         text_append(ranks, sizeof ranks, "%s%u", count++ ? "," : "", rank);
     }
@@ -131,7 +133,7 @@ static void announce_line(const struct job *job, const char *prefix, const struc
     else if (count > 1)
         job_say(job, "%s, ranks %s: %.*s", prefix, ranks, (int)length, line);
     else
-        job_say(job, "%s, rank %u (%s): %.*s", prefix, speaker, job->hosts[speaker], (int)length,
+        job_say(job, "%s, rank %u (%s): %.*s", prefix, sender, job->hosts[sender], (int)length,
                 line);
 }
 
@@ -147,14 +149,15 @@ thorring_status job_announce(struct job *job, const char *prefix, const char *te
     return THORRING_OK;
 }
 
-/* The moment at which the last rank enters a barrier is inside that barrier on every rank. So the
- * barrier that was shortest everywhere pins it best. */
+/* The moment at which the last rank enters a barrier lies within that barrier on every rank. So the
+ * barrier whose longest wait was shortest gives the best estimate. */
 thorring_status job_share_instant(struct job *job, uint64_t *instant_ns, struct error *error)
 {
     uint64_t best_ns = UINT64_MAX;
-    for (unsigned round = 0; round < (job->world > 16 ? 3 : 16); round++) {
+    for (unsigned round = 0;
+         round < (job->world > LARGE_WORLD ? BARRIERS_IN_LARGE_WORLD : BARRIERS); round++) {
         uint64_t start_ns = now_ns();
-        TRY(called(thorring_barrier(job->comm), error));
+        TRY(library_call(thorring_barrier(job->comm), error));
         uint64_t length_ns = now_ns() - start_ns;
         uint64_t all_ns[THORRING_MAX_RANKS];
         TRY(job_gather(job, &length_ns, all_ns, sizeof length_ns, error));

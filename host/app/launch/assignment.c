@@ -1,25 +1,22 @@
-/* The launcher's end of the job; commands/rank.c reads it. */
-#include "app/launch/launch.h"
-#include "app/launch/network.h"
-#include "app/launch/protocol.h"
+#include "app/launch/assignment.h"
+
+#include "app/io/console.h"
+#include "app/launch/bundle.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-struct packet {
-    size_t length;
-    char records[MAX_JOB_BYTES];
-};
+/* An assignment of this size fits into an empty pipe, so that the launcher never waits to write. */
+enum { MAX_ASSIGNMENT_BYTES = 65536 };
 
-/* `length` grows even when there is no room. */
-static void add(struct packet *packet, enum record_tag tag, const char *text)
-{
-    size_t bytes = strlen(text) + 2;
-    if (packet->length + bytes < sizeof packet->records)
-        snprintf(packet->records + packet->length, bytes, "%c%s", tag, text);
-    packet->length += bytes;
-}
+const struct field ASSIGNMENT_FIELDS[] = {
+    {FIELD(struct assignment, job), .fields = JOB_OPTIONS_FIELDS, .required = true},
+    {FIELD(struct assignment, folder), .any_bytes = true},
+    {FIELD_LIST(struct assignment, variables), .any_bytes = true},
+    {FIELD(struct assignment, stays)},
+    {0}};
 
 static bool is_passed_on(const char *variable)
 {
@@ -31,53 +28,55 @@ static bool is_passed_on(const char *variable)
     return false;
 }
 
-static void add_number(struct packet *packet, enum record_tag tag, unsigned number)
+thorring_status assignment_send(int fd, const struct job_options *job, bool stays,
+                                struct error *error)
 {
-    char text[16];
-    snprintf(text, sizeof text, "%u", number);
-    add(packet, tag, text);
-}
-
-thorring_status assignment_send(int fd, const struct assignment *assignment, struct error *error)
-{
-    const struct round *round = assignment->round;
-    struct packet packet = {0};
     char folder[PATH_MAX];
-    for (int i = 0; i < assignment->options->argc; i++)
-        add(&packet, RECORD_ARGUMENT, assignment->options->argv[i]);
-    for (size_t i = 0; i < LENGTH(round->arguments) && round->arguments[i]; i++)
-        add(&packet, RECORD_ARGUMENT, round->arguments[i]);
+    char line[MAX_ASSIGNMENT_BYTES];
+    struct assignment assignment = {*job, getcwd(folder, sizeof folder), .stays = stays};
     for (char **variable = environ; *variable; variable++)
         if (is_passed_on(*variable))
-            add(&packet, RECORD_VARIABLE, *variable);
-    if (getcwd(folder, sizeof folder))
-        add(&packet, RECORD_FOLDER, folder);
-    add(&packet, RECORD_SECRET, assignment->secret);
-    add(&packet, RECORD_RENDEZVOUS, assignment->rendezvous);
-    add_number(&packet, RECORD_RANK, assignment->rank);
-    add_number(&packet, RECORD_WORLD, assignment->world);
-    add_number(&packet, RECORD_ENGINE, round->engine);
-    add_number(&packet, RECORD_SHAPING, assignment->options->shaping);
-    if (assignment->options->shaping == SHAPING_PRIVATE)
-        add(&packet, RECORD_LANES, NETWORK_LANES);
-    if (*assignment->place->login)
-        add(&packet, RECORD_HOST, place_host(assignment->place));
-    if (*assignment->place->lanes)
-        add(&packet, RECORD_LANES, assignment->place->lanes);
-    add_number(&packet, RECORD_FAILED_STEP, (unsigned)round->failed_step);
-    if (round->saves)
-        add(&packet, RECORD_SAVES, "");
-    if (round->examines)
-        add(&packet, RECORD_EXAMINES, "");
-    if (round->stays)
-        add(&packet, RECORD_STAYS, "");
-    if (++packet.length > sizeof packet.records)
+            *LIST_ADD(assignment.variables) = *variable;
+    json_t *json = record_write(ASSIGNMENT_FIELDS, &assignment);
+    size_t bytes = json_dumpb(json, line, sizeof line, JSON_COMPACT);
+    json_decref(json);
+    free(assignment.variables.items);
+    if (bytes >= sizeof line)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "the options and NCCL's variables are over the limit of 64 KiB");
+    line[bytes++] = '\n';
 
-    /* A rank that has gone is reported when it is collected. */
-    ssize_t written = write(fd, packet.records, packet.length);
-    if (written != (ssize_t)packet.length && !(written < 0 && errno == EPIPE))
-        return FAIL(error, THORRING_SYSTEM_ERROR, "cannot hand rank %u its job", assignment->rank);
+    /* A rank that has already ended is reported when the launcher reaps it. */
+    const ssize_t written = write(fd, line, bytes);
+    if (written != (ssize_t)bytes && !(written < 0 && errno == EPIPE))
+        return FAIL(error, THORRING_SYSTEM_ERROR, "cannot send rank %d its job", job->config.rank);
     return THORRING_OK;
+}
+
+bool assignment_receive(struct assignment *assignment)
+{
+    static char line[MAX_ASSIGNMENT_BYTES + 1];
+    struct error error;
+    if (!fgets(line, sizeof line, stdin))
+        return false;
+    json_t *json = json_loads(line, 0, NULL);
+    const thorring_status status = record_read(ASSIGNMENT_FIELDS, assignment, json, &error);
+    json_decref(json);
+    if (status != THORRING_OK) {
+        console_say("thorring: the launcher's job cannot be read: %s. Run `thorring deploy` to put "
+                    "the same build on every host.",
+                    error.message);
+        return false;
+    }
+    /* On a host without the launcher's folder, relative paths start from the home folder. */
+    if (assignment->folder)
+        (void)!chdir(assignment->folder);
+    LIST_FOR_EACH(variable, assignment->variables) {
+        char *value = *variable;
+        const char *name = strsep(&value, "=");
+        /* A deployed build has brought its own copy of the library that the launcher names. */
+        if (strcmp(name, "THORRING_NCCL_LIBRARY") != 0 || !getenv(DEPLOYED_VARIABLE))
+            setenv(name, value ? value : "", 1);
+    }
+    return true;
 }

@@ -101,22 +101,23 @@ static bool improve(struct search *search, unsigned *order)
     return improved;
 }
 
-static bool has_named_lanes(const struct hosts *hosts, const struct options *options)
+static bool has_named_lanes(const struct hosts *hosts, const struct job_options *job)
 {
-    bool named = options->config.lanes && strcmp(options->config.lanes, "auto") != 0;
+    bool named = job->config.lanes && strcmp(job->config.lanes, "auto") != 0;
     for (unsigned i = 0; i < hosts->count; i++)
         named |= *hosts->places[i].lanes != '\0';
     return named;
 }
 
 bool cabling_arrange(struct hosts *hosts, const struct host_network *networks,
-                     const struct options *options)
+                     const struct job_options *job)
 {
     static struct search search;
     static struct hosts listed;
-    if (hosts->arranged || hosts->count < FEWEST_HOSTS_TO_ORDER || has_named_lanes(hosts, options))
+    if (hosts->in_cable_order || hosts->count < FEWEST_HOSTS_TO_ORDER ||
+        has_named_lanes(hosts, job))
         return false;
-    hosts->arranged = true;
+    hosts->in_cable_order = true;
     search.count = hosts->count;
     search.steps_left = SEARCH_STEPS;
     unsigned order[THORRING_MAX_RANKS] = {0};
@@ -134,7 +135,7 @@ bool cabling_arrange(struct hosts *hosts, const struct host_network *networks,
         text_append(names, sizeof names, "%s%s", place ? ", " : "",
                     place_name(&hosts->places[order[place]]));
     /* With {rank} in --input, each host may have only the file of its listed rank. */
-    bool is_fixed = options->input && path_names_rank(options->input);
+    bool is_fixed = job->gradient.input && path_names_rank(job->gradient.input);
     console_say("%s and %s are next to each other in the host list, but another order has faster "
                 "lanes; %s %s",
                 place_name(&hosts->places[weakest]),

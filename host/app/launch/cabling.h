@@ -3,6 +3,7 @@
 #pragma once
 
 #include "app/config/hosts.h"
+#include "app/config/job_options.h"
 #include "app/records/event.h"
 #include "thorring_tools.h"
 
@@ -17,4 +18,4 @@ json_t *cabling_describe(void);
 void cabling_read(const struct hello *hello, struct host_network *network);
 /* Returns true if it has reordered the hosts. Only the first call on a list does anything. */
 bool cabling_arrange(struct hosts *hosts, const struct host_network *networks,
-                     const struct options *options);
+                     const struct job_options *job);

@@ -1,7 +1,7 @@
 #include "app/launch/capture.h"
 
 #include "app/io/console.h"
-#include "app/launch/protocol.h"
+#include "app/launch/event_stream.h"
 #include "base/trace.h"
 
 #include <errno.h>
@@ -35,7 +35,8 @@ thorring_status capture_take(struct capture *capture, const char *folder, thorri
         size_t bytes;
         if (sodium_base642bin(data, sizeof data, event->capture_piece, strlen(event->capture_piece),
                               NULL, &bytes, NULL, sodium_base64_VARIANT_ORIGINAL) < 0)
-            return FAIL(error, THORRING_PROTOCOL_ERROR, "rank %u's capture came damaged", rank);
+            return FAIL(error, THORRING_PROTOCOL_ERROR,
+                        "the Nsight report of rank %u arrived damaged", rank);
         return draft_write(&capture->draft, data, bytes, error);
     }
     TRY(draft_sync(&capture->draft, error));

@@ -1,4 +1,4 @@
-/* The launcher's end of --nsys: each rank's report comes up its event stream, in pieces. */
+/* Saves the Nsight reports of --nsys, which the ranks send to the launcher as events. */
 #pragma once
 
 #include "app/io/files.h"
@@ -14,6 +14,6 @@ struct capture {
 thorring_status capture_prepare(const char *folder, struct error *error);
 thorring_status capture_take(struct capture *capture, const char *folder, thorring_engine engine,
                              unsigned rank, const struct event *event, struct error *error);
-/* After a job that succeeded: whether this rank's report shows what it should. */
+/* After a job that succeeded, fails if this rank's report is missing or lacks its CUDA kernels. */
 thorring_status capture_check(const struct capture *capture, unsigned rank,
                               const struct result *result, struct error *error);

@@ -1,7 +1,7 @@
 #include "app/launch/installer.h"
 
+#include "app/launch/event_stream.h"
 #include "app/launch/process.h"
-#include "app/launch/protocol.h"
 #include "base/thread.h"
 #include "scripts/install_build.h"
 
@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 /* ssh exits with this status when the connection fails, and otherwise with the command's status. */
-enum { EXIT_SSH_FAILED = 255 };
 /* After a failure ssh gets this long to exit, because its exit status tells the causes apart. */
 #define SSH_EXIT_WAIT_NS SECOND
 
@@ -22,11 +21,6 @@ struct installer {
     bool has_answered;
     char last_error_line[256];
 };
-
-static uint64_t timeout_ns(const struct installer *installer)
-{
-    return min_u64(installer->installation->options->config.join_timeout_ms, UINT32_MAX) * MS;
-}
 
 /* Returns the host's next answer, or NULL if none has arrived. */
 static const char *poll_answer(struct installer *installer)
@@ -43,7 +37,7 @@ static const char *poll_answer(struct installer *installer)
 static thorring_status explain_failure(struct installer *installer, struct error *error)
 {
     for (uint64_t end_ns = now_ns() + SSH_EXIT_WAIT_NS;
-         !process_collect(&installer->process) && now_ns() < end_ns;)
+         !process_reap(&installer->process) && now_ns() < end_ns;)
         poll_for(NULL, 0, MS);
     poll_answer(installer);
     if (installer->process.pid)
@@ -62,7 +56,8 @@ static thorring_status await_answer(struct installer *installer, const char **an
                                     struct error *error)
 {
     const struct line_stream *streams = installer->process.streams;
-    for (uint64_t end_ns = now_ns() + timeout_ns(installer); !(*answer = poll_answer(installer));) {
+    for (uint64_t end_ns = now_ns() + installer->installation->timeout_ns;
+         !(*answer = poll_answer(installer));) {
         struct pollfd fds[] = {{streams[STREAM_EVENTS].fd, POLLIN, 0},
                                {streams[STREAM_ERRORS].fd, POLLIN, 0}};
         if (fds[0].fd < 0 || now_ns() >= end_ns)
@@ -78,7 +73,7 @@ static thorring_status send_bytes(struct installer *installer, const char *data,
 {
     struct pollfd writable = {installer->process.input, POLLOUT, 0};
     for (uint64_t done = 0; done < bytes;) {
-        poll_for(&writable, 1, timeout_ns(installer));
+        poll_for(&writable, 1, installer->installation->timeout_ns);
         ssize_t count = write(writable.fd, data + done, bytes - done);
         if (count < 0 && (errno != EAGAIN || !writable.revents))
             return explain_failure(installer, error);

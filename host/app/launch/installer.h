@@ -7,9 +7,10 @@
 
 /* The work for one host, and its outcome. */
 struct installation {
-    const struct options *options;
+    const struct launch_options *options;
     const struct place *place;
     const struct bundle *bundle;
+    uint64_t timeout_ns; /* for each answer of the host */
     uint64_t sent_bytes;
     struct error error; /* the status is THORRING_OK if the host has the build */
 };

@@ -1,43 +1,28 @@
-/* Starts a process for each rank, gives them a job, and collects what comes of it. */
+/* The launcher starts a process for each rank, gives the processes a job, and collects the outcome.
+ */
 #pragma once
 
 #include "app/config/hosts.h"
+#include "app/launch/assignment.h"
 #include "app/records/event.h"
-
-struct round {
-    thorring_engine engine;
-    bool saves;
-    const char *arguments[4]; /* that follow the user's, up to the first NULL */
-    bool stays;               /* the processes then wait for another round */
-    const bool *left_out;     /* by process, or NULL; the others are numbered from 0 */
-    bool examines;            /* the ranks do the doctor's probe, and no benchmark */
-    bool outlives_ranks;      /* once they have met, the job may go on without some */
-    uint64_t failed_step;     /* the furthest in which an earlier attempt at training failed */
-};
 
 struct launcher;
 
-/* The first round may put `hosts` in the order of their cables. */
-thorring_status launcher_open(struct launcher **launcher, const struct options *options,
-                              struct hosts *hosts, struct error *error);
-/* Fills `outcome`, which must be all zeros; after an error it has the failure. An interrupt ends
- * the ranks, then this process. */
+/* `job` gives the lanes and their caps. The first round may reorder `hosts` to follow the cables.
+ */
+thorring_status launcher_open(struct launcher **launcher, const struct launch_options *options,
+                              struct hosts *hosts, const struct job_options *job,
+                              struct error *error);
+/* Fills `outcome`, which must be all zeros. After an error, `outcome` has the failure. SIGINT or
+ * SIGTERM ends the ranks, and then this process. */
 thorring_status launcher_run(struct launcher *launcher, const struct round *round,
                              struct outcome *outcome, struct error *error);
-/* What a process has told in the last round's probe, or NULL. */
+/* The facts that a process sent in the last round, if that was the doctor's probe, or NULL. */
 json_t *launcher_facts(const struct launcher *launcher, unsigned index);
 /* No rank is left running when this returns. */
 void launcher_close(struct launcher *launcher);
 
-struct assignment {
-    const struct options *options;
-    const struct round *round;
-    const struct place *place;
-    unsigned rank;
-    unsigned world;
-    const char *rendezvous;
-    const char *secret;
-};
-
-/* Writes a rank's job to its standard input. */
-thorring_status assignment_send(int fd, const struct assignment *assignment, struct error *error);
+/* Opens a launcher, runs one round, and closes the launcher. */
+thorring_status launch_job(const struct launch_options *options, struct hosts *hosts,
+                           const struct job_options *job, struct outcome *outcome,
+                           struct error *error);

@@ -1,6 +1,5 @@
 #include "app/launch/network.h"
 
-#include "app/config/shaping.h"
 #include "scripts/network_join.h"
 #include "scripts/network_switch.h"
 
@@ -24,10 +23,10 @@ struct address_text network_control_address(unsigned rank)
     return address_of(CONTROL_SUBNET, rank);
 }
 
-static unsigned count_lanes(const struct options *options)
+static unsigned count_lanes(const char *list)
 {
     unsigned lanes = 1;
-    for (const char *at = options->config.lanes; at && *at; at++)
+    for (const char *at = list; at && *at; at++)
         lanes += *at == ',';
     return lanes;
 }
@@ -54,19 +53,17 @@ bool network_is_available(void)
     return true;
 }
 
-thorring_status network_open(struct script *holder, const struct options *options,
-                             struct error *error)
+thorring_status network_open(struct script *holder, const char *lanes, struct error *error)
 {
-    const char *lanes = options->config.lanes;
     if (lanes && strcmp(lanes, "auto") != 0 && strcmp(lanes, "lo") != 0 && !strstr(lanes, "127."))
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "unknown lane '%s': a local job with --link-rate makes its own lanes, so give "
                     "--lanes a number",
                     lanes);
-    if (count_lanes(options) > THORRING_MAX_LANES)
+    if (count_lanes(lanes) > THORRING_MAX_LANES)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "--lanes names more than the limit of %d lanes", THORRING_MAX_LANES);
-    if (start_switches(holder, count_lanes(options), error) != THORRING_OK)
+    if (start_switches(holder, count_lanes(lanes), error) != THORRING_OK)
         return FAIL(error, THORRING_UNAVAILABLE, "cannot make a private network: %s",
                     error->message);
     return THORRING_OK;
@@ -86,9 +83,9 @@ static void add_cable(struct command_line *command, unsigned subnet, unsigned ra
 }
 
 void network_add_join_command(struct command_line *command, pid_t holder,
-                              const struct options *options, unsigned rank)
+                              const struct job_options *job, unsigned rank)
 {
-    const uint64_t bps = shaping_rate_of(options, rank);
+    const uint64_t bps = shaping_rate_of(&job->caps, rank);
     if (geteuid() != 0) {
         COMMAND_ADD(command, "nsenter", "--user", "--preserve-credentials");
         command_add_format(command, "--target=%d", holder);
@@ -98,7 +95,7 @@ void network_add_join_command(struct command_line *command, pid_t holder,
     command_add_format(command, "%d", holder);
     command_add_format(command, "%" PRIu64, shaping_burst_bytes(bps));
     add_cable(command, CONTROL_SUBNET, rank, 0);
-    for (unsigned subnet = 1; subnet <= count_lanes(options); subnet++)
+    for (unsigned subnet = 1; subnet <= count_lanes(job->config.lanes); subnet++)
         add_cable(command, subnet, rank, bps);
     COMMAND_ADD(command, "--");
 }

@@ -6,7 +6,7 @@
  * processes. */
 #pragma once
 
-#include "app/config/options.h"
+#include "app/config/job_options.h"
 #include "app/launch/script.h"
 #include "base/address.h"
 
@@ -18,8 +18,7 @@ struct address_text network_control_address(unsigned rank);
 /* Whether this user can make a private network on this machine. */
 bool network_is_available(void);
 /* Starts the process that holds the bridges. script_stop() ends it. */
-thorring_status network_open(struct script *holder, const struct options *options,
-                             struct error *error);
+thorring_status network_open(struct script *holder, const char *lanes, struct error *error);
 /* Appends the words that run the rest of `command` in a new namespace, as `rank` of the network. */
 void network_add_join_command(struct command_line *command, pid_t holder,
-                              const struct options *options, unsigned rank);
+                              const struct job_options *job, unsigned rank);

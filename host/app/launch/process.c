@@ -1,7 +1,6 @@
 #include "app/launch/process.h"
 
 #include "app/launch/bundle.h"
-#include "app/launch/network.h"
 #include "base/thread.h"
 #include "scripts/start_remote.h"
 
@@ -29,6 +28,11 @@ thorring_status own_program(char path[static PATH_MAX], struct error *error)
                                             : FAIL_ERRNO(error, "cannot find this program's file");
 }
 
+int shell_status(int wait_status)
+{
+    return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
 void become_child(pid_t parent, char *const argv[])
 {
     sigset_t none;
@@ -42,14 +46,14 @@ void become_child(pid_t parent, char *const argv[])
 }
 
 /* The flag of `thorring rank` that says whether to be the rank itself or its supervisor. */
-static const char *role_flag(const struct options *options, bool remote)
+static const char *role_flag(const struct launch_options *options, bool remote)
 {
     if (options->nsys)
         return options->sudo ? "--profile-as-root" : "--profile";
     return remote ? "--supervise" : "--rank";
 }
 
-bool place_is_this_machine(const struct options *options, const struct place *place)
+bool place_is_this_machine(const struct launch_options *options, const struct place *place)
 {
     char name[HOST_NAME_MAX + 1] = "";
     gethostname(name, sizeof name - 1);
@@ -61,7 +65,7 @@ bool place_is_this_machine(const struct options *options, const struct place *pl
 
 /* --ssh is a shell command by design, so that it can have options and quotes of its own. The login
  * and the remote command follow it as arguments. */
-static _Noreturn void become_ssh(pid_t parent, const struct options *options,
+static _Noreturn void become_ssh(pid_t parent, const struct launch_options *options,
                                  const struct place *place, char *remote_command)
 {
     char ssh[8192];
@@ -92,7 +96,7 @@ static thorring_status fork_piped(struct process *process, struct error *error)
     return status;
 }
 
-thorring_status process_start_remote(struct process *process, const struct options *options,
+thorring_status process_start_remote(struct process *process, const struct launch_options *options,
                                      const struct place *place, const char *script_text,
                                      const char *const arguments[], struct error *error)
 {
@@ -108,26 +112,23 @@ thorring_status process_start_remote(struct process *process, const struct optio
     return status;
 }
 
-thorring_status process_start(struct process *process, const struct options *options,
-                              const struct place *place, unsigned rank, pid_t network,
-                              struct error *error)
+thorring_status process_start_rank(struct process *process, const struct launch_options *options,
+                                   const struct place *place, unsigned rank,
+                                   struct command_line *command, struct error *error)
 {
     char program[PATH_MAX];
     TRY(own_program(program, error));
     const bool remote = !place_is_this_machine(options, place);
-    struct command_line command = {0};
     char build_folder[PATH_MAX];
     if (remote) {
         snprintf(build_folder, sizeof build_folder, DEPLOY_FOLDER "/%s", build_name());
-        COMMAND_ADD(&command, build_folder);
-    } else if (network) {
-        network_add_join_command(&command, network, options, rank);
+        COMMAND_ADD(command, build_folder);
     }
-    COMMAND_ADD(&command, program, "rank", role_flag(options, remote));
-    command_add_format(&command, "%u", rank);
+    COMMAND_ADD(command, program, "rank", role_flag(options, remote));
+    command_add_format(command, "%u", rank);
     if (remote)
         return process_start_remote(process, options, place, START_REMOTE_SCRIPT,
-                                    (const char *const *)command.argv, error);
+                                    (const char *const *)command->argv, error);
 
     /* A local rank has a supervisor only under nsys. The supervisor must outlive the launcher, so
      * that it can kill the rank. */
@@ -135,7 +136,7 @@ thorring_status process_start(struct process *process, const struct options *opt
     pid_t parent = getpid();
     TRY(fork_piped(process, error));
     if (process->pid == 0)
-        become_child(supervised ? 0 : parent, command.argv);
+        become_child(supervised ? 0 : parent, command->argv);
     process->supervised = supervised;
     return THORRING_OK;
 }
@@ -177,7 +178,7 @@ char *process_read_line(struct process *process, unsigned index)
     return NULL;
 }
 
-bool process_collect(struct process *process)
+bool process_reap(struct process *process)
 {
     bool ended = process->pid && waitpid(process->pid, &process->wait_status, WNOHANG) != 0;
     if (ended)
@@ -186,7 +187,7 @@ bool process_collect(struct process *process)
 }
 
 /* A supervisor kills its rank when its input ends, and then ssh exits too. */
-void process_dismiss(struct process *process)
+void process_stop(struct process *process)
 {
     close_fd(&process->input);
     if (process->pid && !process->supervised)
@@ -200,7 +201,7 @@ void process_close(struct process *process)
     if (process->pid && (process->remote || !process->supervised)) {
         kill(process->pid, SIGKILL);
         for (uint64_t deadline_ns = now_ns() + KILL_WAIT_NS;
-             !process_collect(process) && now_ns() < deadline_ns;)
+             !process_reap(process) && now_ns() < deadline_ns;)
             poll_for(NULL, 0, MS);
     }
     for (unsigned i = 0; i < STREAM_COUNT; i++) {

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "app/config/hosts.h"
+#include "app/launch/script.h"
 
+#include <limits.h>
 #include <sys/types.h>
+
+enum { EXIT_SSH_FAILED = 255 };
 
 /* The child's standard output and standard error. */
 enum { STREAM_EVENTS, STREAM_ERRORS, STREAM_COUNT };
@@ -16,7 +20,7 @@ struct line_stream {
 };
 
 struct process {
-    pid_t pid; /* 0 before the start, and after process_collect() */
+    pid_t pid; /* 0 before the start, and after process_reap() */
     bool remote;
     bool supervised; /* closing `input` is enough to end it */
     int input;
@@ -24,24 +28,23 @@ struct process {
     int wait_status;
 };
 
-/* Starts a rank, over ssh if necessary. `network` is the pid that holds the private network, or
- * 0. */
-thorring_status process_start(struct process *process, const struct options *options,
-                              const struct place *place, unsigned rank, pid_t network,
-                              struct error *error);
+/* Starts a rank, over ssh if necessary. A local rank's command is appended to `command`. */
+thorring_status process_start_rank(struct process *process, const struct launch_options *options,
+                                   const struct place *place, unsigned rank,
+                                   struct command_line *command, struct error *error);
 /* Runs an embedded script on a host over ssh. `arguments` ends in NULL. */
-thorring_status process_start_remote(struct process *process, const struct options *options,
+thorring_status process_start_remote(struct process *process, const struct launch_options *options,
                                      const struct place *place, const char *script_text,
                                      const char *const arguments[], struct error *error);
 /* Whether a rank at this place is started without ssh. */
-bool place_is_this_machine(const struct options *options, const struct place *place);
+bool place_is_this_machine(const struct launch_options *options, const struct place *place);
 /* Returns the next complete line, or NULL if there is none yet. The line is valid until the next
  * call. */
 char *process_read_line(struct process *process, unsigned stream);
 /* Reaps the child without waiting. Returns true on the one call that finds the child has exited. */
-bool process_collect(struct process *process);
+bool process_reap(struct process *process);
 /* Tells the rank to end, wherever it runs, and does not wait for it. */
-void process_dismiss(struct process *process);
+void process_stop(struct process *process);
 /* Kills the child if it is still running, and closes the pipes. */
 void process_close(struct process *process);
 
@@ -50,3 +53,5 @@ void process_close(struct process *process);
 _Noreturn void become_child(pid_t parent, char *const argv[]);
 /* Finds the path of the running program. */
 thorring_status own_program(char path[static PATH_MAX], struct error *error);
+/* Turns a status from waitpid() into a shell's: the exit status, or 128 plus the signal. */
+int shell_status(int wait_status);

@@ -43,9 +43,10 @@ void results_take_facts(struct results *results, unsigned rank, json_t *facts)
     json_object_update(report->facts, facts);
 }
 
-/* An excluded rank knows least. Of the others, those that outlived most shrinks know most, and then
- * one with a cause of its own. */
-static uint64_t weight_of(const struct rank_report *report)
+/* Ranks the accounts of a failure. The best comes from the rank that survived the most shrinks.
+ * Next come a cause of the rank's own, such as bad input, and then a verdict that the ranks agreed
+ * on. An excluded rank knows least. */
+static uint64_t usefulness_of(const struct rank_report *report)
 {
     const struct outcome *outcome = &report->outcome;
     if (failure_is(outcome->failure, THORRING_FAILURE_EXCLUDED))
@@ -61,7 +62,7 @@ static void take_failure(struct results *results, unsigned rank, struct outcome 
     struct rank_report *report = &results->ranks[rank];
     record_free(OUTCOME_FIELDS, &report->outcome);
     report->outcome = outcome;
-    if (results->best < 0 || weight_of(report) > weight_of(&results->ranks[results->best]))
+    if (results->best < 0 || usefulness_of(report) > usefulness_of(&results->ranks[results->best]))
         results->best = (int)rank;
 }
 
@@ -94,8 +95,8 @@ bool results_has_lost(const struct results *results, unsigned rank)
     return failure_is(failure, THORRING_FAILURE_UNRESPONSIVE) && failure_blames(failure, rank);
 }
 
-/* Moves each rank's own account into `failure`. Ranks give the time of their verdict from an
- * instant that they share with the victim. */
+/* Moves each rank's own account into `failure`. The times of the verdict and of the injection
+ * are on the ranks' shared clock. */
 static void gather_accounts(struct results *results, struct failure *failure)
 {
     struct failure gathered = {0};
@@ -114,12 +115,12 @@ static void gather_accounts(struct results *results, struct failure *failure)
     free(gathered.accounts.items);
 }
 
-/* Ranks that never met have no verdict to share, and each may know another part of the cause. */
-static void tell_other_errors(const struct results *results, const struct error *told)
+/* Ranks that never connected share no verdict, and each may know a different part of the cause. */
+static void print_other_errors(const struct results *results, const struct error *printed)
 {
     for (const struct rank_report *at = results->ranks; at < results->ranks + THORRING_MAX_RANKS;
          at++) {
-        bool is_new = at->error.status && strcmp(at->error.message, told->message) != 0 &&
+        bool is_new = at->error.status && strcmp(at->error.message, printed->message) != 0 &&
                       !failure_followed_connecting(at->outcome.failure);
         for (const struct rank_report *earlier = results->ranks; earlier < at && is_new; earlier++)
             is_new = strcmp(earlier->error.message, at->error.message) != 0;
@@ -132,10 +133,10 @@ thorring_status results_explain_failure(struct results *results, struct outcome 
                                         struct error *error)
 {
     struct rank_report *best = results->best < 0 ? NULL : &results->ranks[results->best];
-    if (best && results->trouble.status)
-        console_say("thorring: %s", results->trouble.message);
-    *error = best ? best->error : results->trouble;
-    tell_other_errors(results, error);
+    if (best && results->own_error.status)
+        console_say("thorring: %s", results->own_error.message);
+    *error = best ? best->error : results->own_error;
+    print_other_errors(results, error);
     struct failure *failure = best ? best->outcome.failure : NULL;
     if (!failure) {
         thorring_verdict verdict;

@@ -1,4 +1,4 @@
-/* What the launcher has heard of a round, and the one outcome that it makes of that. */
+/* Collects what the ranks report in a round, and makes one outcome of it. */
 #pragma once
 
 #include "app/records/event.h"
@@ -15,12 +15,12 @@ struct rank_report {
 struct results {
     thorring_engine engine;
     unsigned reported;
-    int best;             /* the rank whose failure is told, or -1 */
-    struct error trouble; /* the first that the launcher itself saw */
+    int best;               /* the rank with the most useful account of a failure, or -1 */
+    struct error own_error; /* the first error that the launcher itself saw */
     bool has_product;
     struct outcome product;       /* from the first rank that sent a result or a summary */
     struct maybe_real injected_s; /* when the first fault was injected, on the ranks' clock */
-    double teardown_s;            /* the longest from an injection to its victim's end, or 0 */
+    double teardown_s; /* the longest time from an injection to its victim's exit, or 0 */
     struct rank_report ranks[THORRING_MAX_RANKS];
 };
 
@@ -37,10 +37,10 @@ void results_take_end(struct results *results, unsigned rank, struct job_end *en
 
 static inline bool results_has_failed(const struct results *results)
 {
-    return results->best >= 0 || results->trouble.status;
+    return results->best >= 0 || results->own_error.status;
 }
 
-/* Whether the others have found that this rank will not report. */
+/* Whether the other ranks have found this rank unresponsive, so that it will not report. */
 bool results_has_lost(const struct results *results, unsigned rank);
 /* For a round that has failed: returns its error, and puts its failure in `outcome`. */
 thorring_status results_explain_failure(struct results *results, struct outcome *outcome,

@@ -1,9 +1,8 @@
 #include "app/launch/supervise.h"
 
 #include "app/io/exit_status.h"
-#include "app/launch/events.h"
+#include "app/launch/event_stream.h"
 #include "app/launch/process.h"
-#include "app/launch/protocol.h"
 #include "app/launch/script.h"
 #include "base/thread.h"
 #include "scripts/profile_rank.h"
@@ -70,7 +69,7 @@ static int run_child(char *const argv[], int lock)
             kill_holder(lock);
         poll_for(&fds[1], 1, KILL_INTERVAL_NS);
     }
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return shell_status(status);
 }
 
 int supervise(char *rank)

@@ -1,4 +1,4 @@
-/* What a rank tells the launcher. launch/protocol.h describes how events travel. */
+/* What a rank tells the launcher. launch/event_stream.h describes how events travel. */
 #pragma once
 
 #include "app/records/training.h"

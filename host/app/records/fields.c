@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No true figure comes near these limits, and arithmetic on figures within them cannot overflow. */
-#define LARGEST_INTEGER 1e18
-#define LARGEST_REAL 1e30
-
 /* The layout of every LIST. */
 struct __attribute__((may_alias)) any_list {
     char *items;
@@ -91,6 +87,27 @@ json_t *json_text(const char *text, size_t most_bytes)
     return string;
 }
 
+static json_t *write_as_latin1(const unsigned char *bytes)
+{
+    char *text = allocate_zeroed(2 * strlen((const char *)bytes) + 1);
+    for (char *end = text; *bytes; bytes++) {
+        if (*bytes >= 0x80)
+            *end++ = (char)(0xc0 | *bytes >> 6);
+        *end++ = (char)(*bytes >= 0x80 ? *bytes & 0xbf : *bytes);
+    }
+    json_t *string = json_string(text);
+    free(text);
+    return string;
+}
+
+static void decode_latin1(unsigned char *text)
+{
+    unsigned char *end = text;
+    for (; *text; text += *text >= 0x80 ? 2 : 1)
+        *end++ = *text >= 0x80 ? (unsigned char)(*text << 6 | (text[1] & 0x3f)) : *text;
+    *end = '\0';
+}
+
 static json_t *write_dictionary(const struct dictionary *dictionary)
 {
     json_t *object = json_object();
@@ -108,6 +125,8 @@ static json_t *write_value(const struct field *field, const void *value)
     const struct maybe_link *link = value;
     if (field->names)
         return json_text(field->names(*(const unsigned *)value), PTRDIFF_MAX);
+    if (field->any_bytes && *(void *const *)value)
+        return write_as_latin1(*(void *const *)value);
     switch (field->type) {
     case FIELD_FLAG: return json_boolean(*(const bool *)value);
     case FIELD_INT: return json_integer(*(const int *)value);
@@ -206,7 +225,7 @@ static thorring_status read_integer(enum field_type type, void *value, const jso
                                     struct error *error)
 {
     const bool is_narrow = type == FIELD_INT || type == FIELD_UNSIGNED;
-    const double most = is_narrow ? INT32_MAX : LARGEST_INTEGER;
+    const double most = is_narrow ? INT32_MAX : (double)LARGEST_INTEGER;
     const double least = type == FIELD_UNSIGNED || type == FIELD_UINT64 ? 0 : -most;
     const double number = json_number_value(json);
     if (!json_is_number(json) || number != floor(number))
@@ -258,6 +277,8 @@ static thorring_status read_text(const struct field *field, void *value, const j
         snprintf(value, field->value_bytes, "%s", json_string_value(json));
     else
         *(char **)value = text_copy(json_string_value(json));
+    if (field->any_bytes)
+        decode_latin1(*(void **)value);
     return THORRING_OK;
 }
 

@@ -37,6 +37,11 @@
 #include <jansson.h>
 #include <stddef.h>
 
+/* The reader's limits. No true figure comes near them, and arithmetic within them cannot overflow.
+ */
+#define LARGEST_INTEGER UINT64_C(1000000000000000000)
+#define LARGEST_REAL 1e30
+
 /* For values that may be unknown, where 0 or false has a meaning of its own. */
 struct maybe_int {
     bool known;
@@ -122,6 +127,9 @@ struct field {
     enum { AS_IT_IS, AS_NULL, OMITTED } empty;
     /* The reader refuses an object without this key. Any other missing key reads as empty. */
     bool required;
+    /* The text need not be UTF-8, as a path need not. Each byte is stored as a Latin-1 character.
+     */
+    bool any_bytes;
     /* The table of a nested struct. */
     const struct field *fields;
     /* The names of an enumeration. Returns NULL past the last value, and may for 0. */

@@ -1,5 +1,6 @@
 #include "app/render/target.h"
 
+#include "app/config/job_options.h"
 #include "app/io/exit_status.h"
 #include "app/render/csv.h"
 #include "app/render/page/page.h"
@@ -8,15 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-thorring_status report_target_open(struct report_target *target, const struct options *options,
+thorring_status report_target_open(struct report_target *target,
+                                   const struct report_options *options, int rank,
                                    struct error *error)
 {
     target->table = stdout;
     for (unsigned format = 0; format < REPORT_FORMATS; format++) {
         struct report_file *file = &target->files[format];
-        const char *name = options->reports[format];
+        const char *name = options->paths[format];
         for (unsigned earlier = 0; earlier < format && name; earlier++)
-            if (options->reports[earlier] && strcmp(options->reports[earlier], name) == 0)
+            if (options->paths[earlier] && strcmp(options->paths[earlier], name) == 0)
                 return FAIL(error, THORRING_INVALID_ARGUMENT, "two reports cannot both go to '%s'",
                             name);
         file->to_stdout = name && strcmp(name, "-") == 0;
@@ -24,7 +26,7 @@ thorring_status report_target_open(struct report_target *target, const struct op
             target->table = stderr;
         if (!name || file->to_stdout)
             continue;
-        TRY(path_for_rank(name, options->config.rank, file->path, error));
+        TRY(path_for_rank(name, rank, file->path, error));
         TRY(draft_open(&file->draft, file->path, 0, error));
     }
     return THORRING_OK;

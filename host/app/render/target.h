@@ -1,7 +1,7 @@
 /* The files that --json, --csv and --html name. Each is replaced whole, any number of times. */
 #pragma once
 
-#include "app/config/options.h"
+#include "app/config/report_options.h"
 #include "app/io/files.h"
 #include "app/records/report.h"
 
@@ -17,7 +17,8 @@ struct report_target {
 };
 
 /* Checks that the files can be written, so that a long job does not end with nowhere to report. */
-thorring_status report_target_open(struct report_target *target, const struct options *options,
+thorring_status report_target_open(struct report_target *target,
+                                   const struct report_options *options, int rank,
                                    struct error *error);
 /* Saves an unfinished report, except to standard output and pipes, which can be written only once.
  */

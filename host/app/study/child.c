@@ -58,7 +58,7 @@ static int await_status(pid_t pid, uint64_t deadline_ns)
     waitpid(pid, &status, WNOHANG);
     if (!ended_by_itself)
         return STOPPED_BY_US;
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return shell_status(status);
 }
 
 thorring_status run_child(char *const argv[], const char *log_path, uint64_t deadline_ns,

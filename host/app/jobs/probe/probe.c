@@ -48,9 +48,9 @@ static void probe_network(struct host_facts *facts, thorring_config config)
     config.lanes = NULL;
     thorring_comm *comm;
     struct error error;
-    if (called(thorring_comm_create(&config, &comm), &error) || job_form(&job, comm, &error) ||
-        compare_clocks(&job, facts, &error) ||
-        called(thorring_measure_links(comm, add_link, facts), &error)) {
+    if (library_call(thorring_comm_create(&config, &comm), &error) ||
+        job_begin(&job, comm, &error) || compare_clocks(&job, facts, &error) ||
+        library_call(thorring_measure_links(comm, add_link, facts), &error)) {
         thorring_comm_abort(comm, error.message);
         COPY_TEXT(facts->network_error, error.message);
     }
@@ -75,29 +75,29 @@ static void probe_nccl(struct host_facts *facts)
     thorring_comm_destroy(comm);
 }
 
-void probe_run(struct benchmark_plan *plan, void (*send_facts)(json_t *facts))
+void probe_run(struct task *task, void (*send_facts)(json_t *facts))
 {
     struct host_facts facts = {0};
     struct error ignored;
     alarm(PROBE_TIMEOUT_S);
     progress_heading("doctor");
-    bool shows_progress = progress_start(plan->log.show_progress, &ignored) == THORRING_OK;
+    bool shows_progress = progress_start(task->log.show_progress, &ignored) == THORRING_OK;
     probe_board(&facts);
-    probe_interfaces(&facts, plan->config.lanes);
+    probe_interfaces(&facts, task->options.config.lanes);
     send_facts(record_write(HOST_FACTS_FIELDS, &facts));
 
     progress_phase("measuring the links", 0);
-    if (plan->config.world > 1)
-        probe_network(&facts, plan->config);
+    if (task->options.config.world > 1)
+        probe_network(&facts, task->options.config);
     send_facts(record_write(HOST_FACTS_FIELDS, &facts));
 
     progress_phase("testing the GPU", 0);
-    probe_device(&facts, plan->config.device, plan->options->bytes);
+    probe_device(&facts, task->options.config.device, task->options.gradient.bytes);
     send_facts(record_write(HOST_FACTS_FIELDS, &facts));
 
     if (*facts.gpu) {
         /* The process skips CUDA's exit handlers, which could wait for a broken NCCL or GPU. */
-        plan->stuck = true;
+        task->stuck = true;
         progress_phase("starting NCCL", 0);
         probe_nccl(&facts);
         send_facts(record_write(HOST_FACTS_FIELDS, &facts));

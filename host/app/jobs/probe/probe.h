@@ -1,12 +1,12 @@
 /* The doctor's work on one host: it gathers the host's facts, and changes nothing. */
 #pragma once
 
-#include "app/jobs/benchmark.h"
+#include "app/jobs/task.h"
 #include "app/records/doctor.h"
 
 /* Calls `send_facts` after each phase with all the facts so far, so that a crash loses few of them.
  * `send_facts` owns its argument. */
-void probe_run(struct benchmark_plan *plan, void (*send_facts)(json_t *facts));
+void probe_run(struct task *task, void (*send_facts)(json_t *facts));
 
 /* The machine, its software and its power mode. */
 void probe_board(struct host_facts *facts);

@@ -6,7 +6,7 @@ thorring_status checkpoint_prepare(struct checkpoint_store *store, struct error 
 {
     struct job *job = store->job;
     uint64_t folders[THORRING_MAX_RANKS];
-    TRY(job_agree(
+    TRY(job_share_status(
         job, store->identity ? THORRING_OK : store_open(&store->folder, &store->identity, error),
         error));
     TRY(job_gather(job, &store->identity, folders, sizeof *folders, error));
@@ -46,10 +46,10 @@ static thorring_status write_everywhere(struct checkpoint_store *store, bool wri
     const thorring_status own =
         writes ? store_write_data(folder, store->parameters, manifest, error) : THORRING_OK;
     manifest->write_ns = writes ? now_ns() - start_ns : manifest->write_ns;
-    TRY(job_agree(store->job, own, error));
+    TRY(job_share_status(store->job, own, error));
     TRY(compare_writes(store->job, writes, manifest, error));
-    return job_agree(store->job,
-                     writes ? store_write_manifest(folder, manifest, error) : THORRING_OK, error);
+    return job_share_status(
+        store->job, writes ? store_write_manifest(folder, manifest, error) : THORRING_OK, error);
 }
 
 /* The folders are pruned before the save too, to free the space that an interrupted save has left.
@@ -61,11 +61,11 @@ thorring_status checkpoint_save(struct checkpoint_store *store, const struct pos
     struct manifest manifest = {*position};
     if (store->writes)
         store_prune(&store->folder, history->kept);
-    TRY(called(thorring_barrier(store->job->comm), error));
+    TRY(library_call(thorring_barrier(store->job->comm), error));
     const thorring_status status = write_everywhere(store, store->writes, &manifest, error);
     if (status == THORRING_OK)
         *history = (struct history){{manifest, history->kept[0]}};
-    if (store->writes && (status == THORRING_OK || store->job->all_know))
+    if (store->writes && (status == THORRING_OK || store->job->error_is_shared))
         store_prune(&store->folder, history->kept);
     return status;
 }
@@ -75,14 +75,14 @@ static bool is_same(const struct manifest *a, const struct manifest *b)
     return a->position.step == b->position.step && a->hash == b->hash;
 }
 
-static const struct listed *entry_at(const struct listing *listing, unsigned index)
+static const struct store_entry *entry_at(const struct listing *listing, unsigned index)
 {
-    static const struct listed none;
+    static const struct store_entry none;
     return index < listing->count ? &listing->entries[index] : &none;
 }
 
 /* Finds the newest of the checkpoints that the ranks offer. Its step is 0 if no rank has one. */
-static thorring_status find_newest(struct job *job, const struct listed *own,
+static thorring_status find_newest(struct job *job, const struct store_entry *own,
                                    struct manifest *newest, struct error *error)
 {
     struct manifest all[THORRING_MAX_RANKS];
@@ -101,7 +101,7 @@ struct copy_state {
 
 /* Loads `own`, which is NULL on a rank that has no copy, and gathers each rank's outcome in
  * `all`. */
-static thorring_status try_loading(struct checkpoint_store *store, const struct listed *own,
+static thorring_status try_loading(struct checkpoint_store *store, const struct store_entry *own,
                                    struct copy_state *all, struct error *error)
 {
     char warning[JOB_TEXT_BYTES] = "";
@@ -133,16 +133,16 @@ static thorring_status copy_to_all_hosts(struct checkpoint_store *store,
     if (!everywhere.in_memory) {
         job_say(job, "train: rank %u (%s) gives its copy to the hosts that lack it", holder,
                 job->hosts[holder]);
-        TRY(called(thorring_broadcast(parameters->memory, parameters->memory,
-                                      parameters->groups->count, parameters->groups->dtype,
-                                      (int)holder, job->comm, NULL),
-                   error));
+        TRY(library_call(thorring_broadcast(parameters->memory, parameters->memory,
+                                            parameters->groups->count, parameters->groups->dtype,
+                                            (int)holder, job->comm, NULL),
+                         error));
     }
     thorring_status status =
         write_everywhere(store, store->writes && !all[job->rank].in_own_folder, &manifest, error);
-    if (status == THORRING_OK || !job->all_know)
+    if (status == THORRING_OK || !job->error_is_shared)
         return status;
-    job->all_know = false;
+    job->error_is_shared = false;
     job_say(job, "train: warning: the checkpoint could not be copied: %s", error->message);
     return THORRING_OK;
 }
@@ -155,15 +155,15 @@ thorring_status checkpoint_restore(struct checkpoint_store *store, struct histor
     struct listing listing = {0};
     struct copy_state all[THORRING_MAX_RANKS];
     char warnings[JOB_TEXT_BYTES] = "";
-    TRY(job_agree(job, store_list(&store->folder, &listing, warnings, sizeof warnings, error),
-                  error));
+    TRY(job_share_status(
+        job, store_list(&store->folder, &listing, warnings, sizeof warnings, error), error));
     TRY(job_announce(job, "train", warnings, error));
     *history = (struct history){0};
     /* Try the checkpoints from the newest to the oldest, until some rank can load one. */
     unsigned next = 0;
     unsigned holder;
     do {
-        const struct listed *own = entry_at(&listing, next);
+        const struct store_entry *own = entry_at(&listing, next);
         TRY(find_newest(job, own, newest, error));
         if (newest->position.step == 0) {
             job_say(job, "train: no checkpoint to resume from in %s", store->folder.pattern);

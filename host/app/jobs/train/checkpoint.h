@@ -26,7 +26,7 @@ thorring_status checkpoint_prepare(struct checkpoint_store *store, struct error 
  * it. */
 thorring_status checkpoint_restore(struct checkpoint_store *store, struct history *history,
                                    struct error *error);
-/* If any host cannot write the checkpoint, all ranks fail with `job->all_know` set, and the earlier
- * checkpoints are kept. */
+/* If any host cannot write the checkpoint, all ranks fail with `job->error_is_shared` set, and the
+ * earlier checkpoints are kept. */
 thorring_status checkpoint_save(struct checkpoint_store *store, const struct position *position,
                                 struct history *history, struct error *error);

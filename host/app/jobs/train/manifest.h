@@ -12,10 +12,10 @@ struct job_identity {
     uint64_t dtype;
 };
 
-/* How far training has come. Ranks exchange these as they are laid out here. */
+/* How far training has come. Ranks exchange this struct as raw bytes. */
 struct position {
     uint64_t step;
-    uint64_t batches; /* that the ranks have used up */
+    uint64_t batches; /* the number that the ranks have trained on */
     double first_loss;
     double loss;
 };
@@ -32,12 +32,12 @@ struct file_name {
 
 struct file_name manifest_name(uint64_t step);
 struct file_name manifest_data_name(const struct manifest *manifest);
-/* False unless it is a name of either kind. */
+/* Returns false unless `name` is the name of a manifest or of a data file. */
 bool manifest_parse_name(const char *name, uint64_t *step, bool *is_manifest);
 
-/* To be freed; NULL if there is no memory. */
+/* Returns the text of the file, which is to be freed, or NULL if there is no memory. */
 char *manifest_text(const struct manifest *manifest, const struct job_identity *job);
-/* THORRING_PROTOCOL_ERROR if it is damaged, and THORRING_INVALID_ARGUMENT if it is another job's or
- * a later format's. */
+/* Returns THORRING_PROTOCOL_ERROR for a damaged file, and THORRING_INVALID_ARGUMENT for a file of
+ * another job or of a later format. */
 thorring_status manifest_read(const char *path, const struct job_identity *job,
                               struct manifest *manifest, struct error *error);

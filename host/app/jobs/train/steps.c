@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* A rank casts it once it holds a complete result. */
+/* A rank sends its vote once it holds the complete result of a step. */
 struct vote {
     double loss;
     uint64_t save_is_due;
@@ -20,7 +20,7 @@ static struct model_step model_step_of(const struct trainer *trainer)
     return (struct model_step){trainer->parameters.memory,
                                trainer->gradient.memory,
                                trainer->store.folder.job.count,
-                               trainer->options->dtype,
+                               trainer->options->gradient.dtype,
                                truth_key,
                                scramble(truth_key + 1 + batch)};
 }
@@ -35,19 +35,21 @@ static thorring_status apply(struct trainer *trainer, struct error *error)
 /* Young's interval, for a job that fails whenever one of its hosts does. */
 uint64_t steps_save_interval_ns(const struct trainer *trainer)
 {
-    const struct training *training = &trainer->options->training;
+    const struct training_options *training = &trainer->options->training;
     const double mtbf_ns = (double)training->mtbf_ms * MS / fmax(trainer->job.world, 1);
     return training->every_steps ? 0
-           : training->every_ms  ? min_u64(training->every_ms, UINT32_MAX) * MS
+           : training->every_ms  ? ms_to_ns(training->every_ms)
                                  : (uint64_t)sqrt(2 * (double)trainer->state.save_ns * mtbf_ns);
 }
 
-/* A fault names its victim by the rank that it began with. */
+/* A fault names its victim by its first rank. A step that has already failed gets no fault again.
+ */
 static thorring_status plant_faults(struct trainer *trainer, uint64_t step, struct error *error)
 {
-    const struct faults *faults = &trainer->options->faults;
-    for (unsigned i = 0; i < faults->count && step > trainer->plan->failed_step; i++) {
-        struct fault fault = faults->list[i];
+    if (step <= trainer->options->training.failed_step)
+        return THORRING_OK;
+    LIST_FOR_EACH(listed, trainer->options->faults) {
+        struct fault fault = *listed;
         const uint8_t *victim = memchr(trainer->first_ranks, (int)fault.rank, trainer->job.world);
         if (fault.step != step || !victim)
             continue;
@@ -68,11 +70,11 @@ static void count_step(struct trainer *trainer, const struct vote *votes)
     position->first_loss = position->step++ ? position->first_loss : position->loss;
     position->batches += trainer->job.world;
     trainer->state.save_is_due = votes[0].save_is_due;
-    const bool is_repeated = position->step < trainer->plan->failed_step;
-    trainer->summary->time.seconds[is_repeated ? REPEATING : COMPUTING] += trainer->unproven_s[0];
+    const bool is_repeated = position->step < trainer->options->training.failed_step;
+    trainer->summary->time.seconds[is_repeated ? REPEATING : COMPUTING] += trainer->pending_s[0];
     trainer->summary->time.seconds[is_repeated ? REPEATING : COMMUNICATING] +=
-        trainer->unproven_s[1];
-    trainer->unproven_s[0] = trainer->unproven_s[1] = 0;
+        trainer->pending_s[1];
+    trainer->pending_s[0] = trainer->pending_s[1] = 0;
 }
 
 /* No rank applies the step before all have voted, and each keeps its result until it has. */
@@ -83,25 +85,25 @@ static thorring_status take_step(struct trainer *trainer, struct error *error)
     struct vote votes[THORRING_MAX_RANKS];
     progress_phase("computing", 0);
     TRY(model_step_learn(&model_step, trainer->parameters.on_gpu, &own.loss, error));
-    trainer->unproven_s[0] += trainer_lap(trainer);
+    trainer->pending_s[0] += trainer_lap(trainer);
     progress_phase("averaging", 0);
     TRY(plant_faults(trainer, trainer->state.position.step + 1, error));
-    TRY(called(thorring_all_reduce(model_step.gradient, model_step.gradient, model_step.count,
-                                   model_step.dtype, THORRING_AVG, trainer->job.comm, NULL),
-               error));
+    TRY(library_call(thorring_all_reduce(model_step.gradient, model_step.gradient, model_step.count,
+                                         model_step.dtype, THORRING_AVG, trainer->job.comm, NULL),
+                     error));
     trainer->holds_result = true;
     own.save_is_due = now_ns() - trainer->saved_at_ns >= steps_save_interval_ns(trainer);
     TRY(job_gather(&trainer->job, &own, votes, sizeof own, error));
-    trainer->unproven_s[1] += trainer_lap(trainer);
+    trainer->pending_s[1] += trainer_lap(trainer);
     TRY(apply(trainer, error));
-    trainer->unproven_s[0] += trainer_lap(trainer);
+    trainer->pending_s[0] += trainer_lap(trainer);
     count_step(trainer, votes);
     return THORRING_OK;
 }
 
 static bool wants_save(const struct trainer *trainer, bool is_last)
 {
-    const struct training *training = &trainer->options->training;
+    const struct training_options *training = &trainer->options->training;
     const struct training_state *state = &trainer->state;
     const uint64_t step = state->position.step;
     if (!training->folder || step == state->history.kept[0].position.step)
@@ -120,14 +122,15 @@ static thorring_status save(struct trainer *trainer, bool is_last, struct error 
         checkpoint_save(&trainer->store, &state->position, &state->history, error);
     const double cost_s = trainer_lap(trainer);
     trainer->summary->time.seconds[SAVING] += cost_s;
-    if (status != THORRING_OK && (is_last || !trainer->job.all_know))
+    if (status != THORRING_OK && (is_last || !trainer->job.error_is_shared))
         return status;
-    trainer->job.all_know = false;
+    trainer->job.error_is_shared = false;
     state->last_tried_step = step;
     state->save_is_due = false;
     trainer->saved_at_ns = now_ns();
     const uint64_t cost_ns = (uint64_t)(cost_s * 1e9);
-    state->save_ns = state->save_ns ? (3 * state->save_ns + cost_ns) / 4 : cost_ns;
+    state->save_ns =
+        state->save_ns ? (3 * state->save_ns + cost_ns) / 4 : cost_ns; /* a moving average */
     if (status != THORRING_OK) {
         job_say(&trainer->job, "train: warning: step %" PRIu64 " is not saved: %s", step,
                 error->message);
@@ -159,7 +162,7 @@ thorring_status steps_take(struct trainer *trainer, struct error *error)
         thorring_status status = take_step(trainer, error);
         trace_end(&range);
         TRY(status);
-        /* Only now, because it may wait half a second for a frozen rank to take its leave. */
+        /* This waits until after a step, because a frozen rank can delay it by half a second. */
         thorring_comm_destroy(trainer->retired);
         trainer->retired = NULL;
     }
@@ -167,13 +170,13 @@ thorring_status steps_take(struct trainer *trainer, struct error *error)
 
 static thorring_status compare_options(struct trainer *trainer, struct error *error)
 {
-    const struct options *options = trainer->options;
-    const struct training *training = &options->training;
+    const struct job_options *options = trainer->options;
+    const struct training_options *training = &options->training;
     char text[JOB_TEXT_BYTES];
     snprintf(text, sizeof text,
              "--size %" PRIu64 " --dtype %s --steps %" PRIu64 " --seed %" PRIu64 " --on-failure %s",
-             options->bytes, thorring_dtype_name(options->dtype), options->steps, training->seed,
-             training->shrinks ? "shrink" : "restart");
+             options->gradient.bytes, thorring_dtype_name(options->gradient.dtype), options->steps,
+             training->seed, training->on_failure == ON_FAILURE_SHRINK ? "shrink" : "restart");
     if (training->folder)
         text_append(text, sizeof text, " and checkpoints (%" PRIu64 " steps apart)",
                     training->every_steps);
@@ -193,13 +196,13 @@ static thorring_status allocate(struct trainer *trainer, struct error *error)
     return gradient_allocate(&trainer->gradient, comm, error);
 }
 
-static thorring_status begin(struct trainer *trainer, struct error *error)
+static thorring_status start_from_checkpoint(struct trainer *trainer, struct error *error)
 {
     struct job *job = &trainer->job;
     struct training_state *state = &trainer->state;
     *state = (struct training_state){0};
     TRY(job_announce(job, "train", thorring_comm_info(job->comm)->notes, error));
-    TRY(job_agree(job, allocate(trainer, error), error));
+    TRY(job_share_status(job, allocate(trainer, error), error));
     if (trainer->options->training.folder)
         TRY(checkpoint_restore(&trainer->store, &state->history, error));
     const struct manifest *newest = &state->history.kept[0];
@@ -215,7 +218,7 @@ static thorring_status begin(struct trainer *trainer, struct error *error)
 }
 
 /* A rank that is a step behind has voted for that step, and so still holds its result. */
-thorring_status steps_settle(struct trainer *trainer, struct error *error)
+thorring_status steps_synchronize(struct trainer *trainer, struct error *error)
 {
     struct job *job = &trainer->job;
     struct training_state all[THORRING_MAX_RANKS];
@@ -226,12 +229,13 @@ thorring_status steps_settle(struct trainer *trainer, struct error *error)
     const struct training_state *furthest = all;
     for (unsigned rank = 0; rank < job->world; rank++) {
         if (!all[rank].is_ready)
-            return begin(trainer, error);
+            return start_from_checkpoint(trainer, error);
         furthest = all[rank].position.step > furthest->position.step ? &all[rank] : furthest;
     }
     const uint64_t behind = furthest->position.step - trainer->state.position.step;
     if (behind > trainer->holds_result)
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "it lacks a step that others have applied");
+        return FAIL(error, THORRING_PROTOCOL_ERROR,
+                    "this rank lacks a step that the other ranks have applied");
     if (behind > 0)
         TRY(apply(trainer, error));
     trainer->holds_result = false;

@@ -1,6 +1,6 @@
 #include "app/jobs/train/store.h"
 
-#include "app/config/options.h"
+#include "app/config/job_options.h"
 #include "app/io/progress.h"
 #include "app/tensors/safetensors.h"
 #include "base/machine.h"
@@ -90,7 +90,7 @@ static thorring_status list_entry(const struct store *store, const char *name,
     unsigned index = listing->count;
     for (; index > 0 && listing->entries[index - 1].manifest.position.step < step; index--)
         listing->entries[index] = listing->entries[index - 1];
-    listing->entries[index] = (struct listed){manifest, store->rank};
+    listing->entries[index] = (struct store_entry){manifest, store->rank};
     listing->count += listing->count < MOST_LISTED;
     return THORRING_OK;
 }
@@ -154,7 +154,7 @@ static thorring_status read_into(struct gradient *file, const char *path,
     return gradient_fill(&view, error);
 }
 
-thorring_status store_load(const struct store *store, const struct listed *entry,
+thorring_status store_load(const struct store *store, const struct store_entry *entry,
                            struct gradient *parameters, struct error *error)
 {
     struct store holder;

@@ -14,7 +14,7 @@ struct store {
     struct job_identity job;
 };
 
-struct listed {
+struct store_entry {
     struct manifest manifest;
     int rank; /* the rank whose folder holds the checkpoint */
 };
@@ -23,7 +23,7 @@ struct listed {
  * first. */
 struct listing {
     unsigned count;
-    struct listed entries[MOST_LISTED + 1];
+    struct store_entry entries[MOST_LISTED + 1];
 };
 
 /* Creates the folder if necessary. `*identity` is equal only for ranks that use the same folder on
@@ -35,7 +35,7 @@ thorring_status store_open(struct store *store, uint64_t *identity, struct error
 thorring_status store_list(const struct store *store, struct listing *listing, char *warnings,
                            size_t capacity, struct error *error);
 /* Reads a checkpoint into `parameters`, and fails if they do not match the manifest's hash. */
-thorring_status store_load(const struct store *store, const struct listed *entry,
+thorring_status store_load(const struct store *store, const struct store_entry *entry,
                            struct gradient *parameters, struct error *error);
 
 /* Both functions sync their file to disk. store_write_data() also sets the manifest's hash. */

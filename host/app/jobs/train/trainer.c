@@ -16,13 +16,13 @@ static thorring_status summarise(struct trainer *trainer, struct error *error)
     TRY(job_gather(job, &hash, hashes, sizeof hash, error));
     snprintf(summary->params_hash, sizeof summary->params_hash, "%016" PRIx64, hash);
     summary->loss = (struct maybe_real){true, position->loss};
-    summary->model = (struct trained_model){.engine = trainer->plan->config.engine,
+    summary->model = (struct trained_model){.engine = trainer->task->options.config.engine,
                                             .device = thorring_comm_info(job->comm)->device,
                                             .bytes = trainer->parameters.bytes,
                                             .steps = position->step,
                                             .resumed_step = trainer->resumed_step,
                                             .first_loss = {true, position->first_loss}};
-    COPY_TEXT(summary->model.dtype, thorring_dtype_name(trainer->options->dtype));
+    COPY_TEXT(summary->model.dtype, thorring_dtype_name(trainer->options->gradient.dtype));
     for (unsigned index = 0; index < job->world; index++) {
         struct trained_rank *rank = LIST_ADD(summary->model.ranks);
         *rank = (struct trained_rank){index, trainer->first_ranks[index]};
@@ -32,8 +32,8 @@ static thorring_status summarise(struct trainer *trainer, struct error *error)
     return THORRING_OK;
 }
 
-/* Ranks are numbered anew, and more than the culprits may have been lost meanwhile. */
-static void tell_of_shrink(const struct trainer *trainer, const struct failure *failure)
+/* Lists the survivors, because they have new numbers, and more than the culprits may be gone. */
+static void announce_shrink(const struct trainer *trainer, const struct failure *failure)
 {
     const struct job *job = &trainer->job;
     char ranks[512] = "";
@@ -44,39 +44,42 @@ static void tell_of_shrink(const struct trainer *trainer, const struct failure *
             job->world, ranks);
 }
 
-/* Whoever is rank 0 now speaks for all. */
-static thorring_status conduct(struct trainer *trainer, thorring_comm *comm, struct error *error)
+/* Trains until the end or a failure. The rank that is rank 0 of `comm` prints for all ranks. */
+static thorring_status train_on_comm(struct trainer *trainer, thorring_comm *comm,
+                                     struct error *error)
 {
     struct job *job = &trainer->job;
     const size_t failures = trainer->summary->failures.count;
     const uint8_t first_rank = (uint8_t)thorring_comm_info(comm)->first_rank;
-    job->log.say = thorring_comm_info(comm)->rank == 0 ? trainer->plan->log.say : NULL;
-    if (failures == 0 && job->log.tell_start)
-        job->log.tell_start();
-    TRY(job_form(job, comm, error));
+    job->log.say = thorring_comm_info(comm)->rank == 0 ? trainer->task->log.say : NULL;
+    if (failures == 0 && job->log.report_start)
+        job->log.report_start();
+    TRY(job_begin(job, comm, error));
     TRY(job_gather(job, &first_rank, trainer->first_ranks, sizeof first_rank, error));
     if (failures > 0)
-        tell_of_shrink(trainer, &LIST_LAST(trainer->summary->failures));
-    TRY(steps_settle(trainer, error));
+        announce_shrink(trainer, &LIST_LAST(trainer->summary->failures));
+    TRY(steps_synchronize(trainer, error));
     trainer_lap(trainer);
     TRY(steps_take(trainer, error));
     return summarise(trainer, error);
 }
 
-/* Replaces `*comm`, and takes `failure`, if the job goes on without the culprits. */
+/* Returns true if the job goes on without the culprits. It then replaces `*comm` and owns
+ * `failure`. */
 static bool shrink(struct trainer *trainer, thorring_comm **comm, struct failure *failure,
                    struct error *error)
 {
     thorring_comm *smaller;
-    if (!trainer->options->training.shrinks || trainer->job.all_know ||
-        error->status == THORRING_MISMATCH || error->status == THORRING_BUFFERS_IN_USE)
+    if (trainer->options->training.on_failure != ON_FAILURE_SHRINK ||
+        trainer->job.error_is_shared || error->status == THORRING_MISMATCH ||
+        error->status == THORRING_BUFFERS_IN_USE)
         return false;
     if (failure_is(failure, THORRING_FAILURE_UNKNOWN) &&
-        trainer->blameless_shrinks++ == trainer->options->training.max_restarts)
+        trainer->shrinks_without_culprit++ == trainer->options->training.max_restarts)
         return false;
     trainer->verdict_ns = thorring_last_verdict()->known_ns;
     progress_phase("regrouping", 0);
-    fault_injection_recover(&trainer->injection);
+    fault_injection_pause(&trainer->injection);
     thorring_comm_destroy(trainer->retired);
     trainer->retired = NULL;
     if (thorring_comm_shrink(*comm, &smaller) != THORRING_OK) {
@@ -92,17 +95,18 @@ static bool shrink(struct trainer *trainer, thorring_comm **comm, struct failure
     return true;
 }
 
-static thorring_status persevere(struct trainer *trainer, thorring_comm **comm,
-                                 struct outcome *outcome, struct error *error)
+static thorring_status train_through_failures(struct trainer *trainer, thorring_comm **comm,
+                                              struct outcome *outcome, struct error *error)
 {
-    thorring_status status = called(thorring_comm_create(&trainer->plan->config, comm), error);
+    thorring_status status =
+        library_call(thorring_comm_create(&trainer->task->options.config, comm), error);
     for (trainer_lap(trainer);;) {
-        if (*comm && (status = conduct(trainer, *comm, error)) == THORRING_OK)
+        if (*comm && (status = train_on_comm(trainer, *comm, error)) == THORRING_OK)
             return THORRING_OK;
-        trainer->summary->time.seconds[REPEATING] +=
-            trainer->unproven_s[0] + trainer->unproven_s[1];
-        trainer->unproven_s[0] = trainer->unproven_s[1] = 0;
-        struct failure *failure = fault_injection_conclude(&trainer->injection, *comm, error);
+        trainer->summary->time.seconds[REPEATING] += trainer->pending_s[0] + trainer->pending_s[1];
+        trainer->pending_s[0] = trainer->pending_s[1] = 0;
+        struct failure *failure =
+            fault_injection_describe_failure(&trainer->injection, *comm, error);
         trainer->summary->time.seconds[DETECTING] += trainer_lap(trainer);
         if (*comm && shrink(trainer, comm, failure, error))
             continue;
@@ -111,49 +115,45 @@ static thorring_status persevere(struct trainer *trainer, thorring_comm **comm,
     }
 }
 
-static thorring_status equip(struct trainer *trainer, struct error *error)
+static thorring_status set_up(struct trainer *trainer, struct error *error)
 {
-    const struct options *options = trainer->options;
-    struct benchmark_plan *plan = trainer->plan;
-    trainer->job.log = plan->log;
+    const struct job_options *options = trainer->options;
+    struct task *task = trainer->task;
+    trainer->job.log = task->log;
     trainer->injection = (struct fault_injection){options, &trainer->job, .clock = &trainer->clock};
     trainer->store = (struct checkpoint_store){&trainer->job, &trainer->parameters};
     trainer->store.folder.pattern = options->training.folder;
-    trainer->store.folder.rank = plan->config.rank;
-    trainer->store.folder.job =
-        (struct job_identity){options->bytes / thorring_dtype_bytes(options->dtype),
-                              options->training.seed, options->dtype};
-    if (options->training.shrinks)
-        trainer->job.log.tell_verdict = NULL;
-    TRY(gradient_describe(&trainer->gradient, "gradient", SOURCE_GENERATED, options->dtype,
-                          options->bytes, error));
-    TRY(gradient_describe(&trainer->parameters, "parameters", SOURCE_GENERATED, options->dtype,
-                          options->bytes, error));
+    trainer->store.folder.rank = task->options.config.rank;
+    trainer->store.folder.job = (struct job_identity){
+        options->gradient.bytes / thorring_dtype_bytes(options->gradient.dtype),
+        options->training.seed, options->gradient.dtype};
+    if (options->training.on_failure == ON_FAILURE_SHRINK)
+        trainer->job.log.report_verdict = NULL;
+    TRY(gradient_describe(&trainer->gradient, "gradient", SOURCE_GENERATED, options->gradient.dtype,
+                          options->gradient.bytes, error));
+    TRY(gradient_describe(&trainer->parameters, "parameters", SOURCE_GENERATED,
+                          options->gradient.dtype, options->gradient.bytes, error));
     trainer->parameters.give_up = &trainer->injection.has_verdict;
-    benchmark_take_place(plan);
-    return fault_injection_open(&trainer->injection, &plan->config, error);
+    task_prepare(task);
+    return fault_injection_open(&trainer->injection, &task->options.config, error);
 }
 
-thorring_status train_rank(struct benchmark_plan *plan, struct outcome *outcome,
-                           struct error *error)
+thorring_status train_rank(struct task *task, struct outcome *outcome, struct error *error)
 {
-    struct trainer *trainer = calloc(1, sizeof *trainer);
-    if (!trainer)
-        return FAIL_MEMORY(error);
-    trainer->plan = plan;
-    trainer->options = plan->options;
+    struct trainer *trainer = allocate_zeroed(sizeof *trainer);
+    trainer->task = task;
+    trainer->options = &task->options;
     trainer->summary = outcome->training = allocate_zeroed(sizeof *trainer->summary);
     progress_heading("train");
-    thorring_status status = equip(trainer, error);
+    thorring_status status = set_up(trainer, error);
     if (status == THORRING_OK &&
-        (status = progress_start(plan->log.show_progress, error)) == THORRING_OK) {
+        (status = progress_start(task->log.show_progress, error)) == THORRING_OK) {
         thorring_comm *comm;
-        status = persevere(trainer, &comm, outcome, error);
+        status = train_through_failures(trainer, &comm, outcome, error);
         trainer->summary->checkpoint_interval_s = to_seconds(steps_save_interval_ns(trainer));
         progress_phase("finishing", 0);
         thorring_comm_destroy(trainer->retired);
-        plan->stuck = thorring_comm_destroy(comm) != THORRING_OK ||
-                      (!comm && engine_is_nccl(plan->config.engine));
+        task_destroy_comm(task, comm);
         progress_stop();
     }
     fault_injection_close(&trainer->injection);

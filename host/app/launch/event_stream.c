@@ -1,6 +1,4 @@
-#include "app/launch/events.h"
-
-#include "app/launch/protocol.h"
+#include "app/launch/event_stream.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,0 +1,19 @@
+#include "app/commands/run_task.h"
+
+#include "app/analysis/step_time.h"
+#include "app/jobs/benchmark.h"
+#include "app/jobs/train/trainer.h"
+
+#include <stdlib.h>
+
+thorring_status run_task(struct task *task, struct outcome *outcome, struct error *error)
+{
+    if (task->options.kind == JOB_TRAINING)
+        return train_rank(task, outcome, error);
+    struct measurements *measured = allocate_zeroed(sizeof *measured);
+    const thorring_status status = benchmark_run(task, outcome, measured, error);
+    if (status == THORRING_OK)
+        analyse_measurements(outcome->result, measured);
+    free(measured);
+    return status;
+}
