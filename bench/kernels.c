@@ -61,7 +61,7 @@ static void print_row(struct bench *bench, const char *kernel, double rate_GBps,
 /* A copy that did less than its work would be no measure of anything. */
 static thorring_status check_copy(struct bench *bench, struct error *error)
 {
-    const struct standard rank_0_alone = {THORRING_I32, THORRING_SUM, 1, .exact = true};
+    const struct reference rank_0_alone = {THORRING_I32, THORRING_SUM, 1, .exact = true};
     uint64_t unused_ns = 0;
     uint64_t wrong = 0;
     TRY(workload_generate(bench->theirs.device, BYTES / 4, THORRING_I32, 0, error));
