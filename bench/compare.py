@@ -1,6 +1,6 @@
 """Measures thorring beside Gloo, Open MPI and iperf3, on five hosts in network namespaces.
 
-Contenders take turns, on the same real gradients. The exit status is 1 if a target is missed.
+The programs take turns, on the same real gradients. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -103,7 +103,7 @@ def open_mpi(testbed: Testbed, gradient: Gradient) -> list[float]:
 
 
 def iperf3(testbed: Testbed, gradient: Gradient) -> list[float]:
-    """The time in which one stream over one link would carry a rank's share of a step."""
+    """Returns how long one stream over one link would take to carry a rank's share of a step."""
     server = testbed.command(1, ["timeout", 60, "iperf3", "--server", "--one-off"])
     with subprocess.Popen(server, stdout=subprocess.DEVNULL):
         testbed.await_listener(1, 5201)
@@ -199,7 +199,7 @@ def count_bytes(testbed: Testbed, name: str) -> None:
         for how in ("off", "on")
     )
     if plain[0]["hash"] != packed[0]["hash"]:
-        raise SystemExit("compression has changed the result")
+        raise SystemExit("compression has changed the result, which is a bug in thorring")
     sent = [sum(rank["sent_bytes"] for rank in ranks) for ranks in (plain, packed)]
     expect("  ratio", sent[0] / sent[1], target)
 

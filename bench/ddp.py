@@ -1,6 +1,7 @@
 """Trains distilgpt2 under torchrun with our DDP hook and with Gloo, on hosts in network namespaces.
 
-They take turns. The exit status is 1 if the losses differ by more than rounding, or ours is slower.
+The two take turns. The exit status is 1 if our hook is slower, or the losses differ by more than
+rounding.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a backward pass of a Hugging Face language model for each rank, and saves the gradients.
 
-Each rank gets other text. A gradient above --shard-size is saved as shards with an index.
+Each rank gets different text. A gradient above --shard-size is saved as shards with an index.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def save(gradients: dict[str, torch.Tensor], stem: Path, shard_bytes: float) -> Path:
-    """Returns the path for --input."""
+    """Saves a gradient, and returns the path to give to `thorring run --input`."""
     shards: list[dict[str, torch.Tensor]] = [{}]
     used = 0
     for name, gradient in gradients.items():
@@ -61,7 +61,7 @@ def main() -> None:
     arguments = parse_arguments()
     ranks = range(arguments.world) if arguments.rank is None else [arguments.rank]
     if not ranks or min(ranks) < 0 or arguments.tokens < 2:
-        raise SystemExit("there must be a rank from 0 up, and two tokens or more")
+        raise SystemExit("--world must be 1 or more, --rank 0 or more, and --tokens 2 or more")
     text = arguments.text.read_text("utf-8-sig") if arguments.text else "\n".join(topics.values())
     tokens = AutoTokenizer.from_pretrained(arguments.model)(text, verbose=False).input_ids
     if len(tokens) < (max(ranks) + 1) * arguments.tokens:

@@ -58,7 +58,7 @@ static void print_row(struct bench *bench, const char *kernel, double rate_GBps,
            rate_GBps < target_GBps ? "MISSED" : "met");
 }
 
-/* A copy that did less than its work would be no measure of anything. */
+/* Checks the copy kernel, because one that skipped work would be a false baseline. */
 static thorring_status check_copy(struct bench *bench, struct error *error)
 {
     const struct reference rank_0_alone = {THORRING_I32, THORRING_SUM, 1, .exact = true};

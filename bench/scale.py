@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sums gradients of many gigabytes on this machine, and holds time and memory to their targets.
+"""Sums gradients of many gigabytes on this machine, and checks time and memory against targets.
 
 It needs 20 GB of free memory, and 9 GB of disk under build-bench. Arguments go to thorring run.
 """

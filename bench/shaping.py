@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds shaped local jobs to their targets: the rate, the prediction, and who is slow.
+"""Checks local jobs on shaped links: their rate, its prediction, and finding the slow rank.
 
 It needs perf, and root or user namespaces.
 """
@@ -15,7 +15,7 @@ def measure(command: str, *flags: object) -> Any:
     return thorring(command, "--device=cpu", "--engine=ring", *flags)
 
 
-def hold_rates() -> None:
+def check_rates() -> None:
     for shaping in ["kernel", "pacing"]:
         for lanes, rates in [(1, "100mbit,250mbit,500mbit,1gbit"), (4, "25mbit,100mbit,250mbit")]:
             flags = [f"--shaping={shaping}", f"--lanes={lanes}", f"--link-rates={rates}"]
@@ -26,7 +26,7 @@ def hold_rates() -> None:
                 )
 
 
-def hold_prediction() -> None:
+def check_prediction() -> None:
     path = WORK / "fit.json"
     path.write_text(json.dumps(measure("sweep", "-b1M", "-e32M", "--link-rates=1gbit")))
     (prediction,) = thorring("plan", path, "--size=320MiB")["fits"][0]["predictions"]
@@ -39,7 +39,7 @@ def hold_prediction() -> None:
     )
 
 
-def hold_blame() -> None:
+def check_slow_rank() -> None:
     cases = [[], ["--link-rate=2=250mbit"], ["--late=3=200ms"]]
     results = [
         measure("run", "--size=64MiB", "--link-rate=1gbit", *flags)["results"][0] for flags in cases
@@ -55,8 +55,8 @@ def hold_blame() -> None:
     expect("which is right", blamed == [(None, None), ([2, 3], None), (None, 3)], 1, 1)
 
 
-def hold_instrumentation() -> None:
-    """Its share of the samples, clock reads included, in a run that is all steps."""
+def check_instrumentation() -> None:
+    """Checks the share of perf's samples that falls in instrumentation, including clock reads."""
     samples = WORK / "perf.data"
     job = [str(PROGRAM), "run", "--device=cpu", "--size=16MiB", "--steps=200"]
     subprocess.run(["perf", "record", "-o", samples, *job], check=True, capture_output=True)
@@ -77,10 +77,10 @@ def hold_instrumentation() -> None:
 
 def main() -> None:
     prepare()
-    hold_rates()
-    hold_prediction()
-    hold_blame()
-    hold_instrumentation()
+    check_rates()
+    check_prediction()
+    check_slow_rank()
+    check_instrumentation()
     conclude()
 
 

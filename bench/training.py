@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds `thorring train` to its targets, with five local ranks that each have a folder.
+"""Checks `thorring train` against its targets, with five local ranks that each have a folder.
 
 Name any of: kills, shrink, young, save. All together take a quarter of an hour and 8 GB of disk.
 """
@@ -52,7 +52,7 @@ def train(*flags: str, blows: Iterable[Blow] = (), seed: int = 0, resume: bool =
 
 
 def kills() -> None:
-    """With a save at every step, and many gaps shorter than a restart."""
+    """Kills ranks of a job that saves at every step, often faster than the job can restart."""
     flags = ["--size=1MB", "--steps=40", SAVING, "--checkpoint-every=1"]
     right = train(*flags)["params_hash"]
     reports = []
@@ -71,7 +71,7 @@ def kills() -> None:
 
 
 def shrink() -> None:
-    """The second rank dies within 15 ms of the first, while the others regroup."""
+    """Kills two ranks within 15 ms, so that the second dies while the others regroup."""
     reports = [
         train(
             *[*PACED, "--timeout=10s", "--steps=40", "--on-failure=shrink"],
@@ -90,7 +90,7 @@ def shrink() -> None:
 
 
 def failures(mtbf_s: float) -> Iterable[Blow]:
-    """The quantiles of an exponential, shuffled, so that a short run has the mean asked for."""
+    """The gaps are shuffled exponential quantiles, so even a short run has the mean asked for."""
     gaps = [-mtbf_s * math.log((i + 0.5) / 30) for i in range(30)]
     random.Random(1).shuffle(gaps)
     return zip(itertools.cycle(gaps), itertools.cycle([signal.SIGKILL, signal.SIGSTOP]))
@@ -128,7 +128,7 @@ def peak_bytes(*flags: str) -> int:
 
 
 def save() -> None:
-    """One rank, as on a host of its own. dd writes the same bytes, from the page cache."""
+    """Times one rank's save against dd, which writes the same bytes from the page cache."""
     flags = ["-n1", "--size=2GB", "--steps=1"]
     ours, theirs = [], []
     for _ in range(7):

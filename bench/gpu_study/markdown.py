@@ -43,7 +43,7 @@ def status_row(result: Result, gpu: str, simulated: bool) -> list[str]:
 
 
 def detection_cell(drill: Report) -> str:
-    """Only the row that holds off our watchdog says what NCCL noticed by itself."""
+    """Only a row that delays thorring's watchdog shows what NCCL notices by itself."""
     if "nccl_noticed" not in drill:
         return seconds(drill["detect_s"])
     article = "an" if drill["nccl_noticed"] else "no"

@@ -18,7 +18,7 @@ def output_of(*argv: object, **keywords: Any) -> str:
 
 
 def hashes(result: Any) -> set[str]:
-    """The hashes of what the ranks hold after a step: one, if they agree."""
+    """Returns the hashes of the ranks' results. There is only one if the ranks agree."""
     return {rank["hash"] for rank in result["ranks"]}
 
 

@@ -87,7 +87,7 @@ class Testbed:
                 self.shape_lane(host, lane, rate)
 
     def shape_lane(self, host: int, lane: int, rate: str | None, both_ways: bool = False) -> None:
-        """What a lane receives is capped at its switch port."""
+        """Caps one lane. The cap on what it receives is applied at its switch port."""
         queue = f"tbf rate {rate} burst 256k latency 50ms" if rate else "pfifo limit 10000"
         self.shell(host, f"tc qdisc replace dev {self.lanes[lane]} root {queue}")
         if both_ways:
@@ -137,7 +137,7 @@ class Testbed:
         subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
     def sent_bytes(self, host: int) -> dict[str, int]:
-        """By interface, as the kernel counts them."""
+        """Returns the bytes that each interface has sent, as the kernel counts them."""
         rows = [line.split() for line in self.shell(host, "cat /proc/net/dev").splitlines()[2:]]
         return {row[0].rstrip(":"): int(row[9]) for row in rows}
 
@@ -170,7 +170,7 @@ class Testbed:
         settings += ["KexAlgorithms=curve25519-sha256", "SetEnv=SHLVL=2"]
         sshd = ["/usr/sbin/sshd", "-De", "-f", "/dev/null", *(f"-o{each}" for each in settings)]
         if USER_NAMESPACE:
-            # sshd that takes itself for root would switch to users that this namespace lacks.
+            # If sshd ran as root, it would switch to users that this namespace lacks.
             sshd = ["unshare", f"--map-user={os.getuid()}", f"--map-group={os.getgid()}", *sshd]
         for host in range(len(self.names)):
             self.shell(host, "mount -t tmpfs none /run; mkdir /run/sshd")

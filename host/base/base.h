@@ -19,7 +19,8 @@
 #define INFERRED __auto_type
 #endif
 
-/* Passes on any status but zero, which means success in every status type here. */
+/* Returns from the enclosing function if the status is not zero. Zero means success in every status
+ * type here. */
 #define TRY(call)                \
     do {                         \
         INFERRED tried = (call); \
@@ -34,7 +35,8 @@
 #define HOST_DEVICE static inline __attribute__((always_inline))
 #endif
 
-/* For static functions only: gcc exports any other, and clang cannot link it. */
+/* Compiles a function with and without AVX2. Use it only on static functions: gcc would export any
+ * other, and clang could not link it. */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
 #else

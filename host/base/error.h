@@ -13,7 +13,7 @@ enum { ERROR_MESSAGE_BYTES = 1016 };
 struct error {
     thorring_status status;
     char message[ERROR_MESSAGE_BYTES];
-    thorring_failure kind; /* NONE unless a rank or a link has failed */
+    thorring_failure kind; /* THORRING_FAILURE_NONE unless a rank or a link has failed */
     int rank;              /* with a kind: the culprit, the sending rank of a failed link, or -1 */
     int link_to;           /* with THORRING_FAILURE_LINK: the receiving rank of the failed link */
 };
@@ -23,15 +23,15 @@ struct error {
 void error_format(struct error *error, thorring_status status, const char *format, ...)
     PRINTF_LIKE(3);
 
-/* "what: " and the text of errno. */
+/* Fails with the message "WHAT: " followed by the text of errno. */
 #define FAIL_ERRNO(error, what) FAIL(error, THORRING_SYSTEM_ERROR, "%s: %m", what)
 #define FAIL_MEMORY(error) FAIL(error, THORRING_NO_MEMORY, "out of memory")
 
-/* Gives a failed `error` a kind, and returns its status. */
+/* Records the kind of failure and its culprit in `error`, and returns the error's status. */
 thorring_status blame(struct error *error, thorring_failure kind, int rank);
 thorring_status blame_link(struct error *error, unsigned from, unsigned to);
 
-/* All that an error says, where the ranks have not voted. */
+/* Makes a verdict from this rank's own error, for a failure on which the ranks have not voted. */
 void verdict_from_error(thorring_verdict *verdict, const struct error *error);
 
 /* Adds to the text in a buffer, cutting it to fit. */

@@ -23,7 +23,7 @@ static size_t read_text(const char *folder, const char *name, char text[static T
     return length;
 }
 
-/* The number that follows `key`, or `otherwise`. */
+/* Returns the number that follows `key` in the file, or `otherwise` if there is none. */
 static uint64_t read_number(const char *folder, const char *name, const char *key,
                             uint64_t otherwise)
 {
@@ -61,8 +61,8 @@ struct cgroup_layout {
     const char *membership, *mount, *limit, *usage, *inactive_cache, *active_cache;
 };
 
-/* The least room in this process's control group and those above it. The page cache is counted as
- * room, because the kernel drops it on demand. */
+/* Returns the least free memory in this process's control group and its ancestors. The page cache
+ * counts as free, because the kernel drops it on demand. */
 static uint64_t cgroup_room(const char *root, const struct cgroup_layout *layout)
 {
     char text[TEXT_BYTES];
@@ -103,7 +103,7 @@ uint64_t machine_free_bytes(const char *root)
     return bytes;
 }
 
-bool machine_keeps_arp_apart(const char *interface)
+bool machine_has_arp_ignore(const char *interface)
 {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "/proc/sys/net/ipv4/conf/%s", interface);

@@ -14,10 +14,10 @@ struct machine_id {
 
 struct machine_id machine_identify(void);
 unsigned machine_cores(void);
-/* Memory that can be had without swapping, within this process's control groups. */
+/* Returns the memory that is available without swapping, within this process's control groups. */
 uint64_t machine_free_bytes(const char *root);
 /* Whether this interface answers ARP for its own addresses alone. */
-bool machine_keeps_arp_apart(const char *interface);
+bool machine_has_arp_ignore(const char *interface);
 bool machine_is_jetson(const char *root);
 /* Whether NVIDIA GPU hardware is present, whatever the state of its driver. */
 bool machine_has_gpu(const char *root);

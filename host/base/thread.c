@@ -5,6 +5,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* pthread_timedjoin_np() uses the wall clock, which can jump, so a join is polled this often. */
+#define JOIN_POLL_NS (200 * US)
+
 thorring_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument, struct error *error)
 {
@@ -27,7 +30,7 @@ bool thread_join_by(pthread_t thread, uint64_t deadline_ns)
     while (pthread_tryjoin_np(thread, NULL) != 0) {
         if (now_ns() >= deadline_ns)
             return false;
-        poll_for(NULL, 0, 200 * US);
+        poll_for(NULL, 0, JOIN_POLL_NS);
     }
     return true;
 }
@@ -45,8 +48,8 @@ void wakeup_signal(int wakeup)
 
 void wakeup_clear(int wakeup)
 {
-    eventfd_t rings;
-    eventfd_read(wakeup, &rings);
+    eventfd_t signals;
+    eventfd_read(wakeup, &signals);
 }
 
 void poll_for(struct pollfd *fds, size_t count, uint64_t timeout_ns)

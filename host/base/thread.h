@@ -12,13 +12,13 @@ extern "C" {
 
 #define NEVER UINT64_MAX
 
-/* The thread takes no signals: those belong to the host program. */
+/* Starts a thread with all signals blocked, because signals belong to the host program. */
 thorring_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument, struct error *error);
 /* False if the thread still runs at the deadline. */
 bool thread_join_by(pthread_t thread, uint64_t deadline_ns);
 
-/* A wakeup is a descriptor that is readable from when it is rung until it is cleared. */
+/* A wakeup is a descriptor that is readable from when it is signalled until it is cleared. */
 thorring_status wakeup_open(int *wakeup, struct error *error);
 void wakeup_signal(int wakeup);
 void wakeup_clear(int wakeup);

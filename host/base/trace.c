@@ -12,7 +12,7 @@ static const char *const NAMES[] = {TRACE_NAMES(AS_TEXT)};
 static nvtxDomainHandle_t domain;
 static nvtxStringHandle_t strings[LENGTH(NAMES)];
 
-/* Each name is also a category, which gives it a row of its own. */
+/* Registers the names with NVTX. Each name is also a category, so it gets its own timeline row. */
 static void attach(void)
 {
     domain = nvtxDomainCreateA("thorring");

@@ -31,7 +31,7 @@ enum trace_name {
 };
 
 bool trace_is_built_in(void);
-/* A range may end on any thread. 0 stands for none, and ending one leaves 0 behind. */
+/* A range may end on any thread. The value 0 means no range, and trace_end() resets it to 0. */
 uint64_t trace_begin(enum trace_name name, uint64_t payload);
 void trace_end(uint64_t *range);
 void trace_mark(enum trace_name name, uint64_t payload);

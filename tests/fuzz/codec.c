@@ -1,4 +1,5 @@
-/* Any bytes as a packed tile, and any bytes as the values of one. */
+/* Fuzzes the codec. The input is unpacked as a tile, and the result must then survive packing and
+ * unpacking. */
 #include "fuzz.h"
 #include "lib/device/cpu/cpu.h"
 

@@ -1,4 +1,4 @@
-/* Anything at all on a rank's data connections: frames from its left, and credit from its right. */
+/* Fuzzes a rank's data connections, with frames from its left and credit from its right. */
 #include "fuzz.h"
 #include "lib/device/cpu/cpu.h"
 #include "lib/engine/pipeline/pipeline.h"
@@ -65,7 +65,8 @@ static void connect_all(struct pipeline *pipeline)
     }
 }
 
-/* The first two bytes choose the call. Its buffer is allocated alone, so that overruns show. */
+/* The first two bytes choose the call. Its buffer has an allocation of its own, so that the
+ * sanitizer catches overruns. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct pipeline pipeline;

@@ -1,4 +1,4 @@
-/* A stranger at either end of a handshake, or a member that sends any message after it. */
+/* Fuzzes both ends of the handshake, and the messages that a member may send after it. */
 #include "fuzz.h"
 #include "lib/bootstrap/rendezvous.h"
 #include "lib/transport/mailbox.h"
@@ -13,11 +13,11 @@ static void shake_hands(int fd, bool listens)
     static const struct settings settings = {.world = 2, .key = "the secret"};
     struct handshake handshake = {HANDSHAKE_AWAIT_CHALLENGE, fd, .settings = &settings};
     if (listens)
-        handshake_greet(&handshake, &settings, fd);
+        handshake_accept(&handshake, &settings, fd);
     for (unsigned turn = 0; turn < 8; turn++)
         handshake_advance(&handshake);
     REQUIRE(handshake.state != HANDSHAKE_DONE && handshake.state != HANDSHAKE_AWAIT_COMMITMENT);
-    REQUIRE(handshake_trouble(&handshake));
+    REQUIRE(handshake_failure_text(&handshake));
     handshake_drop(&handshake);
 }
 

@@ -1,4 +1,4 @@
-/* Any heartbeats, through to the verdict and its wording. */
+/* Fuzzes the monitor with heartbeats, all the way to the verdict and its message. */
 #include "fuzz.h"
 #include "lib/health/monitor.h"
 
@@ -11,8 +11,9 @@ static void discard(void *context, unsigned rank, const struct heartbeat *heartb
     REQUIRE(rank < WORLD && bytes <= sizeof *heartbeat);
 }
 
-/* A heartbeat is mostly zeros, so the input is a list of changes to one: two bytes for the place,
- * and one for the value. A place past its end sends it, after that many tenths of a timeout. */
+/* A heartbeat is mostly zeros, so the input is a list of edits to one: two bytes for the offset,
+ * and one for the value. An offset past the end sends the heartbeat, after `value` tenths of a
+ * timeout. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct settings settings = {1, WORLD, .timeout_ns = SECOND,

@@ -1,4 +1,4 @@
-/* Any hostfile. What comes out of one must be safe to hand to ssh. */
+/* Fuzzes the hostfile parser. Any login that it accepts must be safe to pass to ssh. */
 #include "app/config/hosts.h"
 #include "fuzz.h"
 

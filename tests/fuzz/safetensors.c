@@ -1,4 +1,4 @@
-/* Any safetensors file. One that is accepted must be readable to its last byte. */
+/* Fuzzes the safetensors reader. A file that it accepts must be readable to its last byte. */
 #include "app/tensors/safetensors.h"
 #include "fuzz.h"
 

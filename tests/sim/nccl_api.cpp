@@ -1,4 +1,4 @@
-/* The simulated NCCL's comm_guard points, and the rules for calling them. */
+/* The simulated NCCL's entry points, and the rules for calling them. */
 #include "nccl_state.h"
 
 #include <cstring>

@@ -17,7 +17,7 @@ def scramble(x):
 
 
 def draws(count, key):
-    """Eight bytes for each model."""
+    """Returns eight pseudo-random bytes for each model."""
     return scramble(np.arange(-(-count // 8), dtype=np.uint64) ^ key).view(np.uint8).reshape(-1, 8)
 
 
@@ -36,7 +36,7 @@ def learn(parameters, seed, batch):
 
 
 def train(worlds, dtype="BF16", seed=1, reduce=ring_reduce, count=COUNT):
-    """One step for each world size. Gives the parameters and the last step's loss."""
+    """Runs one step for each world size given. Returns the parameters and the last loss."""
     parameters, batches = narrow(dtype, np.zeros(count)), 0
     for world in worlds:
         values = widen(dtype, parameters)

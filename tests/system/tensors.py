@@ -1,4 +1,4 @@
-"""safetensors files, and the sums of their contents, with numpy alone."""
+"""Reads, writes and reduces safetensors files with numpy alone, as a reference for the tests."""
 
 import json
 import struct
@@ -23,7 +23,7 @@ def narrow(dtype, values):
 
 
 def invent(seed, shapes):
-    """`shapes` maps each name to a type and a shape; the result, to a type and an array."""
+    """Turns a map from names to (type, shape) into one from names to (type, random array)."""
     random = np.random.default_rng(seed)
     scale = {"I32": 1e8}
     return {
@@ -75,7 +75,7 @@ def load(path):
 
 
 def ring_reduce(dtype, op, inputs):
-    """One array from each rank, combined in the order that docs/architecture.md gives."""
+    """Combines one array from each rank, in the order that docs/architecture.md gives."""
     world = len(inputs)
     chunks = [np.array_split(values, world) for values in inputs]
     results = []
@@ -94,7 +94,7 @@ def ring_reduce(dtype, op, inputs):
 
 
 def direct_reduce(dtype, op, inputs):
-    """In rank order and in f32, rounded once."""
+    """Combines the arrays in rank order and in f32, and rounds once."""
     result = widen(dtype, inputs[0])
     for hop, values in enumerate(inputs[1:], 2):
         if op == "avg":

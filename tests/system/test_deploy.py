@@ -33,7 +33,7 @@ def fresh(make_testbed, tmp_path):
 
 @pytest.fixture
 def cpu(cpu):
-    """Without the real NCCL, which is hundreds of megabytes."""
+    """The program without the real NCCL, which is too large to copy in every test."""
     return cpu.given(THORRING_NCCL_LIBRARY="none.so")
 
 

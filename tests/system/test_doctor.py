@@ -23,7 +23,7 @@ def warnings_of(report, ignoring=()):
     return {(each["check"], *each["hosts"]): each for each in warnings}
 
 
-def mend(testbed, warning):
+def apply_fix(testbed, warning):
     for host in warning["hosts"]:
         script = 'sudo() { "$@"; }\n' + warning["fix"]
         testbed.shell(testbed.names.index(host), script)
@@ -61,8 +61,8 @@ def test_lanes_that_are_down_small_or_slow(cpu, make_testbed):
         found = warnings_of(examine(cpu, testbed))
         assert set(found) == {("lane-down", "thor1"), ("mtu", "thor2"), ("link-rate", "thor4")}
         assert "mgbe1_0 is slow to the other hosts" in found["link-rate", "thor4"]["message"]
-        mend(testbed, found["lane-down", "thor1"])
-        mend(testbed, found["mtu", "thor2"])
+        apply_fix(testbed, found["lane-down", "thor1"])
+        apply_fix(testbed, found["mtu", "thor2"])
         assert "UP" in testbed.shell(1, "ip link show mgbe0_0")
         assert "mtu 1500" in testbed.shell(2, "ip link show mgbe1_0")
 
@@ -102,7 +102,7 @@ def test_nccl_on_a_ring_is_refused_until_it_has_the_doctors_routes(thor, make_te
         assert report["cabling"] == "ring"
         assert set(found) == {("routes", name) for name in testbed.names}
         for warning in found.values():
-            mend(testbed, warning)
+            apply_fix(testbed, warning)
         assert program.run(*job).results
 
 

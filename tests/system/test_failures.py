@@ -1,4 +1,4 @@
-"""Faults, planted and from outside, and the verdicts that they get."""
+"""The verdicts for planted faults, and for faults that the test causes from outside."""
 
 import contextlib
 import os
@@ -27,14 +27,16 @@ VERDICTS = {"abort": "aborted", "kill": "died", "stop": "unresponsive", "hang": 
 VERDICTS |= {"skip": "absent", "cut": "link"}
 
 
-def gist(failure):
+def verdict_summary(failure):
     return failure["kind"], failure["culprits"], failure["link"]
 
 
 def assert_shared(failure, ranks, kind, culprits, link=None):
-    assert (gist(failure), failure["agreed"]) == ((kind, culprits, link), True), failure["message"]
+    assert (verdict_summary(failure), failure["agreed"]) == ((kind, culprits, link), True), failure[
+        "message"
+    ]
     assert failure["culprit"] == (culprits[0] if culprits else None)
-    accounts = {account["rank"]: gist(account) for account in failure["accounts"]}
+    accounts = {account["rank"]: verdict_summary(account) for account in failure["accounts"]}
     assert [accounts.get(rank) for rank in ranks] == [(kind, culprits, link)] * len(ranks)
 
 
@@ -138,7 +140,7 @@ def test_an_abort_that_never_returns_keeps_the_first_fault(thor, rendezvous):
     flags = ["--size=1MB", "--engine=nccl", "--abort-timeout=300ms", "--fault=1:abort@1"]
     for job in start_ranks([thor.given(SIM_NCCL_FAIL="abort")] * 3, rendezvous, *flags):
         outcome = job.finish()
-        assert gist(outcome.failure) == ("aborted", [1], None)
+        assert verdict_summary(outcome.failure) == ("aborted", [1], None)
         assert outcome.failure["accounts"][0]["abort_hung"]
         assert "the buffers are still in use" in outcome.err
 
@@ -168,7 +170,7 @@ def test_a_rank_that_is_stuck_inside_nccl_is_named_and_still_ends(thor, rendezvo
     )
     time.sleep(0.5)
     others[0].kill()
-    assert gist(others[1].finish().failure) == ("died", [0], None)
+    assert verdict_summary(others[1].finish().failure) == ("died", [0], None)
     stuck.finish().assert_refused(3, "rank 0", "died", "ends without cleaning up")
     others[0].finish()
 
@@ -179,7 +181,7 @@ def test_a_rank_that_is_stuck_inside_nccl_is_named_and_still_ends(thor, rendezvo
 def test_a_gpu_that_stops_is_a_stall(thor, rendezvous, name, flaw):
     flags = ["--size=4MB", "--engine", name, "--timeout=1s", "--abort-timeout=300ms"]
     for job in start_ranks([thor, thor.given(**flaw), thor, thor], rendezvous, *flags):
-        assert gist(job.finish().failure) == ("stalled", [1], None)
+        assert verdict_summary(job.finish().failure) == ("stalled", [1], None)
 
 
 def test_a_job_whose_every_gpu_stops_between_calls_ends(thor):
@@ -208,7 +210,7 @@ def test_two_faults_together(cpu, kinds):
     assert failure["agreed"]
     assert failure["kind"] in [VERDICTS[kind] for kind in kinds]
     assert failure["culprits"] in ([0], [3], [0, 3]) or failure["link"] == [3, 4]
-    assert len({str(gist(account)) for account in failure["accounts"]}) == 1
+    assert len({str(verdict_summary(account)) for account in failure["accounts"]}) == 1
 
 
 @pytest.mark.parametrize("world", [2, 5])
@@ -217,10 +219,13 @@ def test_a_frozen_rank_comes_back_and_accuses_nobody(engine, rendezvous, world):
     await_communicators(jobs)
     frozen.send_signal(signal.SIGSTOP)
     for failure in [job.finish().failure for job in others]:
-        assert (gist(failure), failure["agreed"]) == (("unresponsive", [0], None), world > 2)
+        assert (verdict_summary(failure), failure["agreed"]) == (
+            ("unresponsive", [0], None),
+            world > 2,
+        )
     frozen.send_signal(signal.SIGCONT)
     outcome = frozen.finish()
-    assert gist(outcome.failure) == ("excluded", [], None)
+    assert verdict_summary(outcome.failure) == ("excluded", [], None)
     assert "was excluded" in outcome.err
 
 
@@ -228,7 +233,7 @@ def test_flags_that_differ_name_the_odd_rank(engine, rendezvous):
     for odd, usual in [("--size=819196", "--size=819200"), ("--segment-size=4096", "--example")]:
         jobs = [engine.rank(rendezvous, rank, 3, usual if rank else odd) for rank in range(3)]
         for job in jobs:
-            assert gist(job.finish().failure) == ("mismatch", [0], None)
+            assert verdict_summary(job.finish().failure) == ("mismatch", [0], None)
 
 
 def test_a_fault_given_to_its_victim_alone(cpu, rendezvous):
@@ -237,7 +242,7 @@ def test_a_fault_given_to_its_victim_alone(cpu, rendezvous):
         for rank in range(3)
     ]
     for failure in [job.finish().failure for job in jobs]:
-        assert (gist(failure), failure["step"]) == (("aborted", [1], None), 3)
+        assert (verdict_summary(failure), failure["step"]) == (("aborted", [1], None), 3)
 
 
 @pytest.mark.parametrize(
@@ -272,9 +277,9 @@ def test_a_firewall_on_the_lanes_alone(engine, testbed, hook):
     else:
         testbed.firewall(2, hook, f"ip daddr {testbed.lane_address(3, 0)} drop")
     for failure in [job.finish().failure for job in jobs]:
-        assert (gist(failure), failure["agreed"]) == (("link", [], [2, 3]), True), failure[
-            "message"
-        ]
+        assert (verdict_summary(failure), failure["agreed"]) == (("link", [], [2, 3]), True), (
+            failure["message"]
+        )
 
 
 @pytest.mark.parametrize("host", [0, 2])
@@ -286,16 +291,17 @@ def test_a_cut_that_takes_a_control_connection_with_it(engine, testbed, host):
     ]
     testbed.firewall(host + 1, "input", *(f"ip saddr {address} drop" for address in addresses))
     for failure in [job.finish().failure for job in jobs]:
-        assert (gist(failure), failure["agreed"]) == (("link", [], [host, host + 1]), True), (
-            failure["message"]
-        )
+        assert (verdict_summary(failure), failure["agreed"]) == (
+            ("link", [], [host, host + 1]),
+            True,
+        ), failure["message"]
 
 
 def test_a_pulled_cable_names_its_host(engine, testbed):
     jobs = start_on_hosts(engine, testbed, *ENDLESS, "--lanes=mgbe0_0")
     testbed.shell(LAPTOP, "ip link set port3_0 down")
     for failure in [job.finish().failure for job in jobs]:
-        assert gist(failure) == ("link", [], [3, 4]), failure["message"]
+        assert verdict_summary(failure) == ("link", [], [3, 4]), failure["message"]
         assert "A lane of rank 3 (thor3) has lost its carrier" in failure["message"]
 
 
@@ -307,7 +313,7 @@ def test_a_reset_connection_is_a_link_and_no_death(cpu, testbed):
         f"ip saddr {testbed.lane_address(2, 1)} meta l4proto tcp reject with tcp reset",
     )
     for job in jobs:
-        assert gist(job.finish().failure) == ("link", [], [2, 3])
+        assert verdict_summary(job.finish().failure) == ("link", [], [2, 3])
 
 
 def test_a_host_that_is_cut_off_says_that_it_was_excluded(engine, testbed):
@@ -315,8 +321,8 @@ def test_a_host_that_is_cut_off_says_that_it_was_excluded(engine, testbed):
     testbed.firewall(0, "output", "oifname != lo drop")
     testbed.firewall(0, "input", "iifname != lo drop")
     for job in others:
-        assert gist(job.finish().failure) == ("unresponsive", [0], None)
-    assert gist(cut_off.finish().failure) == ("excluded", [], None)
+        assert verdict_summary(job.finish().failure) == ("unresponsive", [0], None)
+    assert verdict_summary(cut_off.finish().failure) == ("excluded", [], None)
 
 
 def test_a_pause_of_half_the_timeout_is_no_failure(engine):

@@ -71,7 +71,7 @@ def test_a_path_gives_way_unless_it_was_forced(pose, path, failing):
     program = simulated(pose).given(SIM_CUDA_FAIL=failing)
     outcome = program.run(*flags)
     assert paths(outcome.results[0]) == {"staged"}
-    assert f"the {path} path gave way to staged" in outcome.err
+    assert f"the {path} path is unavailable, so the staged path is used" in outcome.err
     program.run(*flags, "--path", path).assert_refused(4, f"the {path} path is unavailable")
 
 
@@ -194,7 +194,7 @@ def test_what_nccl_is_told(thor, tmp_path):
 
 
 def test_the_real_nccl_loads_and_its_complaint_is_passed_on(thor):
-    """The simulated GPU is no GPU to the real library."""
+    """The real NCCL cannot use the simulated GPU, so it reports an error."""
     built("tests/libsimnccl.so")
     if Program(BUILD / "thorring").run("-n1", "--example", "--engine=nccl").status == 0:
         pytest.skip("NCCL works here")

@@ -1,4 +1,4 @@
-"""Link rates, sweeps, and who is slow. Time is held only to the bounds that a cap sets."""
+"""Link rates, sweeps and slow ranks. Times are checked only against bounds that a cap sets."""
 
 import csv
 import json

@@ -34,7 +34,7 @@ def run_on_hosts(program, testbed, *flags):
 
 
 def await_mid_step(testbed, job):
-    """Gives the ranks once the victim has sent 2 MB of a step on slow lanes."""
+    """Returns the ranks once the victim has sent 2 MB of a step on slow lanes."""
     ranks = await_ranks(5, job.pid)
     testbed.shape("20mbit")
 
@@ -145,7 +145,7 @@ def test_a_killed_rank_is_judged_from_when_its_connections_can_close(cpu):
 
 
 def test_nccl_is_left_alone_for_as_long_as_was_asked(thor, tmp_path):
-    """That is longer than the launcher would otherwise bear rank 0's silence."""
+    """The wait is longer than the launcher would normally allow rank 0 to be silent."""
     flags = ["-n3", "--size=1MB", "--timeout=500ms", "--join-timeout=2s", "--engine=nccl"]
     outcome = thor.drill(*flags, "--fault=1:abort@1", "--nccl-wait=6s", "--html", tmp_path / "page")
     row = outcome.right_rows()[-1]

@@ -22,7 +22,7 @@ target_link_libraries(sum PRIVATE thorring::thorring)
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """Moved after installing, so nothing in it may depend on where it is."""
+    """An installation that has been moved, so nothing in it may depend on its location."""
     folder = tmp_path_factory.mktemp("installed")
     output_of("cmake", "--install", BUILD, "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
@@ -51,7 +51,7 @@ def assert_sums(path, rendezvous):
 
 
 def flags_by_command(program):
-    """From the short usage, which neither the man page nor the completion reads."""
+    """Reads the flags from the short usage, which is independent of man page and completion."""
     commands = re.findall(r"^  (\w+)", output_of(program, "--help"), re.MULTILINE)
     assert {"run", "doctor", "plan"} <= set(commands)
     return {

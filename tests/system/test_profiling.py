@@ -95,7 +95,7 @@ def test_nccls_ranges(thor, tmp_path):
 
 
 def test_a_cuda_capture_with_no_kernels_is_an_error(thor, tmp_path):
-    """The simulated GPU runs none that nsys could see."""
+    """The simulated GPU runs no kernel that nsys could see."""
     outcome = thor.run(*SMALL, "--nsys", tmp_path, "--engine=ring", "--path=staged")
     outcome.assert_refused(4, "holds no CUDA kernels", "--sudo")
     assert events_of(tmp_path / "ring-rank0.nsys-rep")["copy"]

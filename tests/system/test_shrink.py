@@ -1,4 +1,4 @@
-"""Training on with the survivors."""
+"""Training that continues with the surviving ranks after a failure."""
 
 import os
 import random
@@ -22,7 +22,7 @@ def first_ranks(report):
 
 
 def assert_no_step_lost_or_doubled(report, worlds):
-    """The step of a failure may have counted or not, and either is right."""
+    """The step in which a rank failed may or may not have been applied. Both are correct."""
     steps = [failure["step"] for failure in report["failures"]]
     histories = [[]]
     for step, world in zip(steps, worlds[:-1], strict=True):

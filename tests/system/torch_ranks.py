@@ -1,4 +1,4 @@
-"""Runs the ranks of torch_scenes.py, in the Python that has PyTorch and the installed package.
+"""Runs the ranks of torch_scenarios.py, in the Python that has PyTorch and the installed package.
 
 With a job and a rank as arguments it is that rank. Otherwise it reads jobs, one a line, and forks
 their ranks, which saves each the import of PyTorch. A rank leaves its result in the job's folder.
@@ -14,7 +14,7 @@ from pathlib import Path
 import torch._dynamo  # DDP would import it in every rank.
 import torch.distributed
 
-import torch_scenes
+import torch_scenarios
 
 
 def be_rank(job, rank):
@@ -23,7 +23,7 @@ def be_rank(job, rank):
     folder = Path(job["folder"])
     store = torch.distributed.FileStore(str(folder / "store"))
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=job["world"])
-    result = getattr(torch_scenes, job["scene"])(rank, store, **job["arguments"])
+    result = getattr(torch_scenarios, job["scenario"])(rank, store, **job["arguments"])
     (folder / f"{rank}.json").write_text(json.dumps(result))
 
 

@@ -31,7 +31,7 @@ static double from_bits(struct format format, uint32_t bits)
     return bits >> (format.fraction_bits + format.exponent_bits) & 1 ? -size : size;
 }
 
-/* With no largest value. */
+/* Rounds to the format's precision, as if the format had no largest value. */
 static double rounded(struct format format, double value)
 {
     if (!isfinite(value) || value == 0)
@@ -83,7 +83,7 @@ static bool is_right(const struct reduction *job, uint32_t theirs, uint32_t mine
     return got == expected && !signbit(got) == !signbit(expected);
 }
 
-/* Every half value in turn, or random bits; often the extremes, or a near neighbour of `other`. */
+/* Picks an operand: usually `usual`, but often an extreme value or one that is close to `other`. */
 static uint32_t pick(uint64_t *seed, size_t size, uint32_t usual, uint32_t other)
 {
     static const uint32_t edges[] = {0,          0x80000000, 0x7F800000, 0xFF800000, 0x7F7FFFFF,

@@ -46,7 +46,7 @@ static void *stream_like_nccl(void *unused)
     return unused;
 }
 
-/* These take the descriptors that the abort has closed by the time that it hangs. */
+/* These connections reuse the descriptors that the abort has closed by the time that it hangs. */
 static void *connect_during_abort(void *connections)
 {
     while (!has_verdict)

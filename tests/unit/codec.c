@@ -1,4 +1,4 @@
-/* The code on `cpu` or `gpu`, against a writer of the format that goes bit by bit. */
+/* Tests the codec on `cpu` or `gpu`, against a simple encoder that writes the format bit by bit. */
 #include "gpu.h"
 #include "lib/device/cpu/cpu.h"
 #include "program/values.h"
@@ -12,7 +12,7 @@
 
 enum { TILES = 16, BYTES = TILES * TILE_BYTES };
 
-/* Device and host see it alike: a pinned buffer is at one address under unified addressing. */
+/* A pinned buffer has the same address on the host and on the GPU. */
 static struct {
     char values[BYTES + PACK_BYTES];
     char packed[BYTES + PACK_BYTES];
@@ -86,7 +86,7 @@ static size_t write_by_hand(const uint8_t *tile, size_t size, uint8_t *out)
     return count ? min_u64((bit + 7) / 8, TILE_BYTES) : 0;
 }
 
-/* Returns the packed bytes. */
+/* Packs and unpacks the values, checks both steps, and returns the packed size. */
 static size_t round_trip(thorring_dtype dtype, size_t skew)
 {
     char *values = memory->values + skew;
@@ -116,7 +116,8 @@ static void fill(thorring_dtype dtype, size_t skew)
                &(uint32_t){generate_value(dtype, key_of_run(0, i / 300), i)}, size);
 }
 
-/* In order, so that the tiles do pack; and scattered among ordinary values, far from any centre. */
+/* Tests all 65536 bf16 patterns in order, so that the tiles do shrink. Then scatters some among
+ * ordinary values, far from any block's centre. */
 static void every_pattern_survives(void)
 {
     for (uint32_t first = 0; first < 65536; first += BYTES / 2) {

@@ -1,4 +1,4 @@
-/* Failures through the public API, with the engine that the argument names. */
+/* Tests failures through the public API, with the engine that the argument names. */
 #include "lib/transport/socket.h"
 #include "ranks.h"
 
@@ -103,7 +103,8 @@ static void keeps_the_input_and_lets_go_of_the_output(void **state)
     ranks_run(configure(WORLD), hang_with_calls_in_flight);
 }
 
-/* The verdict comes sooner than the next look at the engine. */
+/* The verdict arrives before the monitor samples the engine again, and must not show the previous
+ * call's progress. */
 static void abort_beside_a_new_call(thorring_config *config)
 {
     static int32_t data[COUNT];
@@ -127,7 +128,7 @@ static void counts_no_exchange_of_an_earlier_call(void **state)
     ranks_run(configure(2), abort_beside_a_new_call);
 }
 
-/* Rank 0 aborts, and rank 1, who would lead the survivors, ends while they wait for it. */
+/* Rank 0 aborts. Rank 1, which would lead the survivors, exits while they wait for it. */
 static void shrink_past_two(thorring_config *config)
 {
     thorring_comm *comm = rank_join(config);
@@ -144,7 +145,7 @@ static void shrink_past_two(thorring_config *config)
     EXPECT(thorring_barrier(comm) == THORRING_ABORTED);
     if (config->rank == 1) {
         usleep(200000);
-        execlp("true", "true", NULL); /* an exit that no sanitizer objects to */
+        execlp("true", "true", NULL); /* exits without running the sanitizers' leak checks */
     }
     thorring_status status = thorring_comm_shrink(comm, &smaller);
     EXPECT(config->rank == 0 ? status == THORRING_PEER_LOST && !smaller : status == THORRING_OK);

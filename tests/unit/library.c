@@ -1,4 +1,4 @@
-/* The public API on the CPU device. */
+/* Tests the public API on the CPU device. */
 #include "ranks.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* The parts that are pure functions, or nearly. */
+/* Tests the parts of the library that need no running job. */
 #include "app/io/units.h"
 #include "base/machine.h"
 #include "lib/bootstrap/listener.h"

@@ -1,4 +1,4 @@
-/* The public API on a GPU, real or simulated, with the engine that the argument names. */
+/* Tests the public API on a real or simulated GPU, with the engine that the argument names. */
 #include "ranks.h"
 
 #include <cuda_runtime_api.h>
@@ -66,7 +66,8 @@ static void tear_down(struct bench *bench)
 #endif
 }
 
-/* Nothing waits for this but the library. The copies before the last make the stream slow. */
+/* Queues the input on the stream; only the library waits for it. The first copies write wrong
+ * values, so that a call which does not wait gets a wrong result. */
 static void queue_input(struct bench *bench, char *input)
 {
     static const int32_t wrong[1000];
@@ -83,7 +84,7 @@ static void expect_values(const char *output, int factor, int offset)
         EXPECT(result[i] == i * 3 * factor + offset);
 }
 
-/* Each rank has other kinds of memory than its neighbours, at other offsets. */
+/* Each rank uses different kinds of memory from its neighbours, at different offsets. */
 static void mix_memory(thorring_config *config)
 {
     struct bench bench;

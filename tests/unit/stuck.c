@@ -1,4 +1,4 @@
-/* A GPU, real or simulated, with a stream that does not move: every call must still return. The
+/* Tests that every call still returns when a stream of a real or simulated GPU is stuck. The
  * argument names the engine. */
 #include "ranks.h"
 
@@ -53,8 +53,8 @@ static void run(void (*body)(thorring_config *config))
     ranks_run(config, body);
 }
 
-/* A wait with no deadline ends at the ranks' own time limit, which fails the test. The threads that
- * are left behind keep their memory, which is no leak worth a sanitizer's report. */
+/* A call that never returns runs into the ranks' time limit, which fails the test. Abandoned
+ * threads keep their memory, which the sanitizer should not report as a leak. */
 static void stay_stuck(thorring_config *config)
 {
     const struct rank rank = join(config);

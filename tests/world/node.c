@@ -37,13 +37,13 @@ static struct buffer make_pool(uint64_t bytes)
     return (struct buffer){pool, pool};
 }
 
-/* Few slots, so that the windows are often full. */
+/* A node gets few slots, so that the windows are often full. */
 void node_open(struct node *node, struct scenario *scenario, unsigned rank)
 {
     static const struct device_ops ops = {.submit = submit_late, .poll = poll_late};
     struct pipeline *pipeline = &node->pipeline;
     const unsigned peers = scenario->two_way ? scenario->world - 1 : 1;
-    const unsigned channels = 2 * peers * MOST_WIRES;
+    const unsigned channels = 2 * peers * MAX_WIRES;
     node->scenario = scenario;
     node->rank = rank;
     node->device.device.ops = &ops;
@@ -73,7 +73,7 @@ void node_open(struct node *node, struct scenario *scenario, unsigned rank)
 void node_connect(struct node *node, struct node *peer)
 {
     struct scenario *scenario = node->scenario;
-    for (uint64_t left = 1 + random_below(&scenario->seed, MOST_WIRES); left > 0; left--) {
+    for (uint64_t left = 1 + random_below(&scenario->seed, MAX_WIRES); left > 0; left--) {
         struct wire *wire = &node->wires[node->wire_count++];
         wire_open(wire, (uint16_t)(node->rank << 8 | node->wire_count), scenario->packs ? 16 : 1,
                   &scenario->seed);
@@ -203,19 +203,19 @@ static uint32_t expected_at(const struct node *node, uint64_t index)
     if (call->kind == CALL_BROADCAST)
         return input_at(node, call->root, index);
     const bool on_ring = node->scenario->methods[node->calls_done].engine == THORRING_ENGINE_RING;
-    const thorring_dtype carrier =
+    const thorring_dtype accumulator_type =
         accumulator_type_of(&(struct reference){call->dtype, .rounds_once = !on_ring});
     unsigned chunk = 0;
     for (uint64_t end = 0;
          on_ring && (end += call->count / world + (chunk < call->count % world)) <= index;)
         chunk++;
-    uint32_t result = convert(call->dtype, carrier, input_at(node, chunk, index));
+    uint32_t result = convert(call->dtype, accumulator_type, input_at(node, chunk, index));
     for (unsigned turn = 1; turn < world; turn++)
-        result =
-            fold_exact(carrier, call->op, result,
-                       convert(call->dtype, carrier, input_at(node, (chunk + turn) % world, index)),
-                       (float)(turn + 1));
-    return convert(carrier, call->dtype, result);
+        result = fold_exact(
+            accumulator_type, call->op, result,
+            convert(call->dtype, accumulator_type, input_at(node, (chunk + turn) % world, index)),
+            (float)(turn + 1));
+    return convert(accumulator_type, call->dtype, result);
 }
 
 bool node_end_call(struct node *node)

@@ -1,10 +1,11 @@
-/* One simulated rank: the real pipeline, over wires and a device that works late. */
+/* One simulated rank: the real pipeline, over simulated connections and a device that finishes its
+ * work after random delays. */
 #pragma once
 
 #include "lib/engine/pipeline/pipeline.h"
 #include "wire.h"
 
-enum { MOST_WIRES = 4, MOST_CALLS = 3 };
+enum { MAX_WIRES = 4, MAX_CALLS = 3 };
 
 /* What all ranks of a run share. */
 struct scenario {
@@ -12,11 +13,11 @@ struct scenario {
     unsigned world;
     uint64_t segment_bytes;
     bool two_way; /* every rank has a link to every other */
-    bool packs;   /* some calls may, so everything is large enough to hold tiles */
+    bool packs;   /* some calls may be compressed, so sizes are large enough to hold tiles */
     unsigned calls;
-    struct signature signatures[MOST_CALLS];
-    struct method methods[MOST_CALLS];
-    uint16_t shares[MOST_CALLS][THORRING_MAX_RANKS];
+    struct signature signatures[MAX_CALLS];
+    struct method methods[MAX_CALLS];
+    uint16_t shares[MAX_CALLS][THORRING_MAX_RANKS];
 };
 
 struct late_work {
@@ -41,9 +42,9 @@ struct node {
     unsigned rank;
     struct pipeline pipeline;
     struct late_device device;
-    struct wire *wires; /* that it has dialed */
+    struct wire *wires; /* the connections that this rank has dialed */
     unsigned wire_count;
-    struct wire_end **ends; /* all that it holds */
+    struct wire_end **ends; /* this rank's ends of all its connections */
     unsigned end_count;
     struct sleeper *sleepers[2];
     atomic_uint_fast64_t moved_bytes;
@@ -58,9 +59,9 @@ void node_connect(struct node *node, struct node *peer);
 void node_close(struct node *node);
 void node_watch(struct node *node, struct watch *watch);
 
-/* With `extra_count` above 0 it disagrees with the others. */
+/* An `extra_count` above 0 makes this rank's call differ from the others'. */
 void node_begin_call(struct node *node, uint64_t extra_count);
 /* Gives the channels and the device a turn. `*busy` is set unless all of them sleep. */
 thorring_status node_step(struct node *node, bool *busy, struct error *error);
-/* Ends a call that the pipeline has finished. False if its result is wrong. */
+/* Ends a call that the pipeline has finished. Returns false if its result is wrong. */
 bool node_end_call(struct node *node);

@@ -16,7 +16,7 @@ struct wire_end {
     size_t capacity;
     size_t waiting_bytes;
     char *waiting;        /* what this end can read */
-    size_t arrived_bytes; /* of those; the rest are held up by a cut */
+    size_t arrived_bytes; /* how many of the waiting bytes have arrived; a cut holds up the rest */
     uint64_t received_bytes;
     uint16_t port; /* 0 at the end that was dialed */
     unsigned peer;
@@ -31,10 +31,10 @@ struct wire {
 
 void wire_open(struct wire *wire, uint16_t port, size_t scale, uint64_t *seed);
 void wire_close(struct wire *wire);
-/* `change` is 1 to cut it and -1 to mend that cut. */
+/* `change` is 1 to cut the connection, and -1 to undo that cut. */
 void wire_cut(struct wire_end *end, int change);
 void wire_watch(struct wire_end *end, bool is_idle, struct watch *watch);
 
-/* As poll() would say. */
+/* Both answer as poll() would. */
 bool wire_readable(const struct wire_end *end);
 bool wire_writable(const struct wire_end *end);

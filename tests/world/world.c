@@ -1,9 +1,10 @@
-/* `world FIRST COUNT` runs whole jobs, each from its seed. */
+/* `world FIRST COUNT` simulates COUNT whole jobs, with the seeds from FIRST upwards. */
 #include "world.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A job that is still running after this much simulated time counts as hung. */
 #define LONGEST_RUN_NS (30 * SECOND)
 
 static void choose_method(struct scenario *scenario, unsigned call)
@@ -22,7 +23,7 @@ static void choose_method(struct scenario *scenario, unsigned call)
     shares[kind == 2 ? random_below(seed, scenario->world) : 0]++;
 }
 
-static void invent(struct scenario *scenario)
+static void generate_scenario(struct scenario *scenario)
 {
     uint64_t *seed = &scenario->seed;
     scenario->two_way = random_below(seed, 2);
@@ -33,7 +34,7 @@ static void invent(struct scenario *scenario)
     scenario->world = 2 + (unsigned)random_below(seed, most);
     scenario->segment_bytes = 16 * (1 + random_below(seed, scenario->packs ? 1024 : 16));
     const uint64_t most_count = scenario->packs ? 30000 : 12000 / scenario->world;
-    scenario->calls = 1 + (unsigned)random_below(seed, MOST_CALLS);
+    scenario->calls = 1 + (unsigned)random_below(seed, MAX_CALLS);
     for (unsigned i = 0; i < scenario->calls; i++) {
         struct signature *call = &scenario->signatures[i];
         call->count = random_below(seed, random_below(seed, 4) ? most_count : 12);
@@ -48,220 +49,222 @@ static void invent(struct scenario *scenario)
     }
 }
 
-static void plan_mishaps(struct world *world)
+static void plan_faults(struct world *world)
 {
     uint64_t *seed = &world->scenario.seed;
     for (uint64_t count = min_u64((1 + random_below(seed, 5)) / 2, world->scenario.world - 1);
          count > 0; count--) {
-        struct actor *actor = &world->actors[random_below(seed, world->scenario.world)];
-        actor->mishap = (unsigned)(PAUSE + random_below(seed, MISHAPS - PAUSE));
-        actor->mishap_call = (unsigned)random_below(seed, world->scenario.calls);
-        actor->turns_to_mishap = random_below(seed, 1 << random_below(seed, 10));
+        struct process *process = &world->processes[random_below(seed, world->scenario.world)];
+        process->fault = (unsigned)(PAUSE + random_below(seed, FAULT_KINDS - PAUSE));
+        process->fault_call = (unsigned)random_below(seed, world->scenario.calls);
+        process->turns_to_fault = random_below(seed, 1 << random_below(seed, 10));
         bool comes_back =
-            (actor->mishap == STOP || actor->mishap == ISOLATE) && random_below(seed, 2);
-        actor->lasts_ns = actor->mishap == PAUSE  ? TIMEOUT_NS / 2
-                          : actor->mishap == LATE ? ARRIVAL_TIMEOUT_NS - TIMEOUT_NS / 2
-                          : comes_back ? TIMEOUT_NS * 3 / 4 + random_below(seed, TIMEOUT_NS)
-                                       : LONGEST_RUN_NS;
+            (process->fault == STOP || process->fault == ISOLATE) && random_below(seed, 2);
+        process->lasts_ns = process->fault == PAUSE  ? TIMEOUT_NS / 2
+                            : process->fault == LATE ? ARRIVAL_TIMEOUT_NS - TIMEOUT_NS / 2
+                            : comes_back ? TIMEOUT_NS * 3 / 4 + random_below(seed, TIMEOUT_NS)
+                                         : LONGEST_RUN_NS;
     }
 }
 
-/* Between two ranks of a ring, only the wires that the victim dialed lead to its right. */
-static void cut_wires(struct actor *actor, int change)
+/* Cuts or restores the victim's connections. In a ring of two, both links join the same ranks, and
+ * only the connections that the victim dialed lead to its right. */
+static void cut_wires(struct process *process, int change)
 {
-    const struct node *node = &actor->node;
+    const struct node *node = &process->node;
     for (unsigned i = 0; i < node->end_count; i++)
-        if (actor->mishap == ISOLATE ||
+        if (process->fault == ISOLATE ||
             (node->ends[i]->peer == right_of(node->rank, node->scenario->world) &&
              (node->ends[i]->port || node->scenario->two_way)))
             wire_cut(node->ends[i], change);
 }
 
-static void end_process(struct actor *actor)
+static void end_process(struct process *process)
 {
-    actor->ended = true;
-    for (unsigned i = 0; i < actor->node.end_count; i++)
-        actor->node.ends[i]->closed = true;
-    for (unsigned rank = 0; rank < actor->world->scenario.world; rank++)
-        post_send(actor, rank, NULL, 0, true);
+    process->ended = true;
+    for (unsigned i = 0; i < process->node.end_count; i++)
+        process->node.ends[i]->closed = true;
+    for (unsigned rank = 0; rank < process->world->scenario.world; rank++)
+        network_send(process, rank, NULL, 0, true);
 }
 
-static void strike(struct actor *actor)
+static void inject_fault(struct process *process)
 {
     struct error aborted = {THORRING_ABORTED, "it aborted", THORRING_FAILURE_ABORTED, NO_RANK};
-    actor->struck_ns = actor->world->now_ns;
-    if (actor->mishap == ABORT)
-        monitor_report_error(&actor->monitor, &aborted);
-    else if (actor->mishap == KILL)
-        end_process(actor);
-    else if (actor->mishap >= CUT)
-        cut_wires(actor, 1);
+    process->injected_ns = process->world->now_ns;
+    if (process->fault == ABORT)
+        monitor_report_error(&process->monitor, &aborted);
+    else if (process->fault == KILL)
+        end_process(process);
+    else if (process->fault >= CUT)
+        cut_wires(process, 1);
 }
 
-static bool strikes_before_the_call(enum mishap mishap)
+static bool comes_before_the_call(enum fault fault)
 {
-    return mishap == LATE || mishap == SKIP || mishap == DISAGREE;
+    return fault == LATE || fault == SKIP || fault == DISAGREE;
 }
 
-static bool mishap_is_near(const struct actor *actor)
+static bool fault_is_due(const struct process *process)
 {
-    return actor->mishap && !actor->struck_ns && actor->node.calls_done >= actor->mishap_call;
+    return process->fault && !process->injected_ns &&
+           process->node.calls_done >= process->fault_call;
 }
 
-static void begin_call(struct actor *actor)
+static void begin_call(struct process *process)
 {
-    struct node *node = &actor->node;
+    struct node *node = &process->node;
     uint64_t extra_count = 0;
-    if (mishap_is_near(actor) && strikes_before_the_call(actor->mishap)) {
-        strike(actor);
-        if (actor->mishap != DISAGREE)
+    if (fault_is_due(process) && comes_before_the_call(process->fault)) {
+        inject_fault(process);
+        if (process->fault != DISAGREE)
             return;
         extra_count = 1 + node->rank;
     }
     node_begin_call(node, extra_count);
-    monitor_enter(&actor->monitor, &node->pipeline.job.signature);
+    monitor_enter(&process->monitor, &node->pipeline.job.signature);
 }
 
 /* What the caller's thread does in one turn. */
-static thorring_status work(struct actor *actor, bool *busy, struct error *error)
+static thorring_status run_caller_turn(struct process *process, bool *busy, struct error *error)
 {
-    struct node *node = &actor->node;
+    struct node *node = &process->node;
     struct scenario *scenario = node->scenario;
-    if (actor->monitor.own->local_error.status || suffers(actor, HANG) || suffers(actor, SKIP) ||
-        suffers(actor, LATE) || node->calls_done == scenario->calls)
+    if (process->monitor.own->local_error.status || has_fault(process, HANG) ||
+        has_fault(process, SKIP) || has_fault(process, LATE) || node->calls_done == scenario->calls)
         return THORRING_OK;
     if (!node->in_call) {
         *busy = true;
         if (random_below(&scenario->seed, 20) == 0)
-            begin_call(actor);
+            begin_call(process);
         return THORRING_OK;
     }
-    if (mishap_is_near(actor) && !strikes_before_the_call(actor->mishap) &&
-        actor->turns_to_mishap-- == 0) {
-        strike(actor);
+    if (fault_is_due(process) && !comes_before_the_call(process->fault) &&
+        process->turns_to_fault-- == 0) {
+        inject_fault(process);
         return THORRING_OK;
     }
-    actor->pulse++;
+    process->pulse++;
     if (node_step(node, busy, error) != THORRING_OK) {
         if (error->status == THORRING_MISMATCH)
             blame(error, THORRING_FAILURE_MISMATCH, NO_RANK);
-        monitor_report_error(&actor->monitor, error);
+        monitor_report_error(&process->monitor, error);
     } else if (node->pipeline.done) {
         if (!node_end_call(node))
             return FAIL(error, THORRING_MISMATCH, "rank %u has a wrong result", node->rank);
-        monitor_leave(&actor->monitor);
+        monitor_leave(&process->monitor);
         if (node->calls_done == scenario->calls)
-            monitor_begin_leaving(&actor->monitor);
+            monitor_begin_leaving(&process->monitor);
     }
     return THORRING_OK;
 }
 
 /* What the control thread does in one turn. */
-static thorring_status watch_over(struct actor *actor, struct error *error)
+static thorring_status run_control_turn(struct process *process, struct error *error)
 {
-    struct monitor *monitor = &actor->monitor;
-    struct node *node = &actor->node;
-    monitor_set_time(monitor, actor->world->now_ns);
-    if (!post_deliver(actor))
+    struct monitor *monitor = &process->monitor;
+    struct node *node = &process->node;
+    monitor_set_time(monitor, process->world->now_ns);
+    if (!network_deliver(process))
         return FAIL(error, THORRING_PROTOCOL_ERROR, "a heartbeat was refused");
     if (monitor_beat_is_due(monitor)) {
-        watch_begin(&actor->watch, monitor->now_ns);
-        node_watch(node, &actor->watch);
-        watch_end(&actor->watch);
-        struct observation observation = {actor->pulse, node->pipeline.exchanges_done,
+        watch_begin(&process->watch, monitor->now_ns);
+        node_watch(node, &process->watch);
+        watch_end(&process->watch);
+        struct observation observation = {process->pulse, node->pipeline.exchanges_done,
                                           node->pipeline.waiting_for};
-        monitor_observe(monitor, &observation, node->moved_bytes, &actor->watch.evidence);
+        monitor_observe(monitor, &observation, node->moved_bytes, &process->watch.evidence);
     }
     if (monitor_advance(monitor)) {
-        monitor_verdict(monitor, error, &actor->verdict);
-        end_process(actor);
+        monitor_verdict(monitor, error, &process->verdict);
+        end_process(process);
     } else if (monitor->own->flags & IS_LEAVING && monitor_may_go(monitor)) {
         monitor_say_goodbye(monitor);
-        end_process(actor);
+        end_process(process);
     }
     return THORRING_OK;
 }
 
-static thorring_status play(struct world *world, struct error *error)
+static thorring_status simulate(struct world *world, struct error *error)
 {
     for (bool running = true; running;) {
         bool busy = false;
         running = false;
-        for (struct actor *actor = world->actors; actor < world->actors + world->scenario.world;
-             actor++) {
-            if (suffers(actor, actor->mishap) &&
-                world->now_ns - actor->struck_ns >= actor->lasts_ns) {
-                actor->recovered = true;
-                if (actor->mishap == ISOLATE)
-                    cut_wires(actor, -1);
+        for (struct process *process = world->processes;
+             process < world->processes + world->scenario.world; process++) {
+            if (has_fault(process, process->fault) &&
+                world->now_ns - process->injected_ns >= process->lasts_ns) {
+                process->recovered = true;
+                if (process->fault == ISOLATE)
+                    cut_wires(process, -1);
             }
-            running |=
-                !actor->ended && !(suffers(actor, STOP) && actor->lasts_ns == LONGEST_RUN_NS);
-            if (actor->ended || suffers(actor, STOP) || suffers(actor, PAUSE))
+            running |= !process->ended &&
+                       !(has_fault(process, STOP) && process->lasts_ns == LONGEST_RUN_NS);
+            if (process->ended || has_fault(process, STOP) || has_fault(process, PAUSE))
                 continue;
-            TRY(watch_over(actor, error));
-            if (!actor->ended)
-                TRY(work(actor, &busy, error));
+            TRY(run_control_turn(process, error));
+            if (!process->ended)
+                TRY(run_caller_turn(process, &busy, error));
         }
         world->now_ns += busy ? 100 * US : 4 * MS;
         if (world->now_ns > LONGEST_RUN_NS)
             return FAIL(error, THORRING_TIMEOUT, "the job hangs");
     }
-    return referee(world, error);
+    return check_verdicts(world, error);
 }
 
-static void open_actor(struct world *world, unsigned rank)
+static void open_process(struct world *world, unsigned rank)
 {
-    struct actor *actor = &world->actors[rank];
-    actor->world = world;
-    actor->inbox_end = &actor->inbox;
-    actor->watch.timeout_ns = TIMEOUT_NS;
-    actor->settings = (struct settings){.rank = rank,
-                                        .world = world->scenario.world,
-                                        .timeout_ns = TIMEOUT_NS,
-                                        .arrival_timeout_ns = ARRIVAL_TIMEOUT_NS};
-    actor->monitor = (struct monitor){&actor->settings, world->roster, post_send, actor};
-    monitor_open(&actor->monitor, world->now_ns);
-    monitor_leave(&actor->monitor);
-    node_open(&actor->node, &world->scenario, rank);
+    struct process *process = &world->processes[rank];
+    process->world = world;
+    process->inbox_end = &process->inbox;
+    process->watch.timeout_ns = TIMEOUT_NS;
+    process->settings = (struct settings){.rank = rank,
+                                          .world = world->scenario.world,
+                                          .timeout_ns = TIMEOUT_NS,
+                                          .arrival_timeout_ns = ARRIVAL_TIMEOUT_NS};
+    process->monitor = (struct monitor){&process->settings, world->roster, network_send, process};
+    monitor_open(&process->monitor, world->now_ns);
+    monitor_leave(&process->monitor);
+    node_open(&process->node, &world->scenario, rank);
 }
 
 static void describe(const struct world *world)
 {
     printf("%u ranks, %u calls%s%s\n", world->scenario.world, world->scenario.calls,
            world->scenario.two_way ? ", all joined" : "", world->scenario.packs ? ", packed" : "");
-    for (const struct actor *actor = world->actors; actor < world->actors + world->scenario.world;
-         actor++)
-        if (actor->struck_ns)
-            printf("rank %u had mishap %d in call %u at %g s, for %g s\n", actor->node.rank,
-                   actor->mishap, actor->mishap_call + 2, to_seconds(actor->struck_ns),
-                   to_seconds(actor->lasts_ns));
+    for (const struct process *process = world->processes;
+         process < world->processes + world->scenario.world; process++)
+        if (process->injected_ns)
+            printf("rank %u had fault %d in call %u at %g s, for %g s\n", process->node.rank,
+                   process->fault, process->fault_call + 2, to_seconds(process->injected_ns),
+                   to_seconds(process->lasts_ns));
 }
 
 static thorring_status run(uint64_t seed, uint64_t *verdicts, struct error *error)
 {
     struct world world = {{.seed = seed}, .now_ns = 1};
-    invent(&world.scenario);
+    generate_scenario(&world.scenario);
     const unsigned count = world.scenario.world;
-    world.most_delay_ns = random_below(&world.scenario.seed, 8 * MS);
+    world.max_delay_ns = random_below(&world.scenario.seed, 8 * MS);
     world.roster = calloc(1, roster_bytes(count));
-    world.actors = calloc(count, sizeof *world.actors);
+    world.processes = calloc(count, sizeof *world.processes);
     for (unsigned rank = 0; rank < count; rank++)
-        open_actor(&world, rank);
+        open_process(&world, rank);
     for (unsigned rank = 0; rank < count; rank++)
         for (unsigned turn = 1; turn < (world.scenario.two_way ? count : 2); turn++)
-            node_connect(&world.actors[rank].node, &world.actors[(rank + turn) % count].node);
-    plan_mishaps(&world);
-    thorring_status status = play(&world, error);
+            node_connect(&world.processes[rank].node, &world.processes[(rank + turn) % count].node);
+    plan_faults(&world);
+    thorring_status status = simulate(&world, error);
     if (status != THORRING_OK)
         describe(&world);
-    verdicts[world.actors[0].verdict.kind]++;
-    for (struct actor *actor = world.actors; actor < world.actors + count; actor++) {
-        node_close(&actor->node);
-        monitor_close(&actor->monitor);
-        post_discard(actor);
+    verdicts[world.processes[0].verdict.kind]++;
+    for (struct process *process = world.processes; process < world.processes + count; process++) {
+        node_close(&process->node);
+        monitor_close(&process->monitor);
+        network_discard(process);
     }
-    free(world.actors);
+    free(world.processes);
     free(world.roster);
     return status;
 }

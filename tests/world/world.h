@@ -8,41 +8,42 @@
 #define TIMEOUT_NS SECOND
 #define ARRIVAL_TIMEOUT_NS (3 * SECOND)
 
-enum mishap {
-    NO_MISHAP,
-    /* These must pass unnoticed. */
-    PAUSE,
-    LATE,
+enum fault {
+    NO_FAULT,
+    /* These must not lead to a verdict. */
+    PAUSE, /* the process freezes for half a timeout */
+    LATE,  /* it enters a call just before the arrival timeout */
     /* These need a verdict, if the job still depends on the rank. */
-    ABORT,
-    KILL,
-    STOP,
-    HANG,
-    SKIP,
-    DISAGREE,
-    CUT,
-    CUT_WITH_CONTROL,
-    ISOLATE,
-    MISHAPS
+    ABORT,            /* it calls thorring_comm_abort() */
+    KILL,             /* it dies, and its connections close */
+    STOP,             /* it freezes, as with SIGSTOP */
+    HANG,             /* its calling thread stops, but its control thread runs on */
+    SKIP,             /* it never enters the call */
+    DISAGREE,         /* it makes the call with another count */
+    CUT,              /* the data connections to its right neighbour drop everything */
+    CUT_WITH_CONTROL, /* the control connection to that neighbour does so too */
+    ISOLATE,          /* all of its connections drop everything */
+    FAULT_KINDS
 };
 
-struct letter;
+struct message;
 
-struct actor {
+/* One rank's process: its pipeline, its monitor, and the fault that is planned for it. */
+struct process {
     struct node node;
     struct world *world;
     struct settings settings;
     struct monitor monitor;
     struct watch watch;
     uint64_t pulse;
-    struct letter *inbox;
-    struct letter **inbox_end;
-    uint64_t next_letter_ns;
+    struct message *inbox;
+    struct message **inbox_end;
+    uint64_t next_message_ns;
 
-    enum mishap mishap;
-    unsigned mishap_call;
-    uint64_t turns_to_mishap;
-    uint64_t struck_ns; /* 0 until then */
+    enum fault fault;
+    unsigned fault_call;
+    uint64_t turns_to_fault;
+    uint64_t injected_ns; /* 0 until the fault is injected */
     uint64_t lasts_ns;
     bool recovered;
 
@@ -53,23 +54,23 @@ struct actor {
 struct world {
     struct scenario scenario;
     uint64_t now_ns;
-    uint64_t most_delay_ns;
+    uint64_t max_delay_ns;
     struct roster *roster;
-    struct actor *actors;
+    struct process *processes;
 };
 
-static inline bool suffers(const struct actor *actor, enum mishap mishap)
+static inline bool has_fault(const struct process *process, enum fault fault)
 {
-    return actor->mishap == mishap && actor->struck_ns && !actor->recovered;
+    return process->fault == fault && process->injected_ns && !process->recovered;
 }
 
-/* The control network. A letter with no heartbeat is the end of a connection. */
-void post_send(void *actor, unsigned rank, const struct heartbeat *heartbeat, size_t bytes,
-               bool urgent);
-/* False if a heartbeat was refused. */
-bool post_deliver(struct actor *actor);
-void post_discard(struct actor *actor);
-bool post_is_cut(const struct world *world, unsigned from, unsigned to);
+/* Sends on the control network. A NULL heartbeat closes the connection. */
+void network_send(void *process, unsigned rank, const struct heartbeat *heartbeat, size_t bytes,
+                  bool urgent);
+/* Delivers the messages that are due. Returns false if the monitor refused a heartbeat. */
+bool network_deliver(struct process *process);
+void network_discard(struct process *process);
+bool network_is_cut(const struct world *world, unsigned from, unsigned to);
 
-/* Whether the run ended in right sums, or in verdicts that are true, shared and on time. */
-thorring_status referee(const struct world *world, struct error *error);
+/* Checks that every verdict is true, is shared by the ranks, and came on time. */
+thorring_status check_verdicts(const struct world *world, struct error *error);

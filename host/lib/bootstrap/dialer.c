@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+/* How long one address is tried alone before the next is tried too, as RFC 8305 recommends. */
 #define HEAD_START_NS (250 * MS)
 
 enum nearness { ON_OUR_SUBNET, ROUTED, OUR_OWN };
@@ -26,8 +27,8 @@ static void add(struct dialer *dialer, in_addr_t address)
         dialer->addresses[dialer->count++] = address;
 }
 
-void dialer_aim(struct dialer *dialer, const in_addr_t *addresses, unsigned count,
-                const struct interfaces *ours)
+void dialer_set_addresses(struct dialer *dialer, const in_addr_t *addresses, unsigned count,
+                          const struct interfaces *ours)
 {
     for (enum nearness wanted = ON_OUR_SUBNET; wanted <= OUR_OWN; wanted++)
         for (unsigned i = 0; i < count; i++)
@@ -70,7 +71,7 @@ thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *err
     }
 
     uint64_t now = now_ns();
-    /* With nothing under way the next try comes soon at first, and less often as time passes. */
+    /* If no attempt is pending, retry after a delay that grows by 1 ms with each round. */
     if (!pending)
         dialer->next_ns = min_u64(dialer->next_ns, now + (2 + dialer->rounds) * MS);
     if (now < dialer->next_ns)
@@ -81,7 +82,7 @@ thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *err
     if (!handshake_pending(&dialer->calls[turn])) {
         struct route route = {.address = dialer->addresses[turn], .port = dialer->port};
         if (dialer->calls[turn].state == HANDSHAKE_FAILED)
-            dialer->troubles[turn] = handshake_trouble(&dialer->calls[turn]);
+            dialer->last_failures[turn] = handshake_failure_text(&dialer->calls[turn]);
         handshake_call(&dialer->calls[turn], dialer->settings, &route, dialer->claim);
     }
     return THORRING_OK;
@@ -91,10 +92,10 @@ void dialer_explain(const struct dialer *dialer, struct error *error)
 {
     for (unsigned i = 0; i < dialer->count; i++) {
         const struct handshake *call = &dialer->calls[i];
-        bool retrying = handshake_pending(call) && dialer->troubles[i];
+        bool retrying = handshake_pending(call) && dialer->last_failures[i];
         text_append(error->message, sizeof error->message, "%s %s:%u: %s", i ? ";" : "",
                     address_text(dialer->addresses[i]).text, dialer->port,
-                    retrying ? dialer->troubles[i] : handshake_trouble(call));
+                    retrying ? dialer->last_failures[i] : handshake_failure_text(call));
     }
 }
 

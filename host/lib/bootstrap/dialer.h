@@ -13,19 +13,20 @@ struct dialer {
     uint16_t port;
     unsigned count;
     in_addr_t addresses[DIALER_ADDRESSES];
-    struct handshake *calls; /* DIALER_ADDRESSES of them, for listener_wait() to advance */
-    const char *troubles[DIALER_ADDRESSES]; /* of the try before the one under way */
+    struct handshake *calls; /* DIALER_ADDRESSES handshakes, which listener_wait() advances */
+    const char
+        *last_failures[DIALER_ADDRESSES]; /* why the previous attempt at each address failed */
     unsigned next;
     uint64_t next_ns; /* when to call dialer_advance() at the latest */
     unsigned rounds;
 };
 
-/* Takes the likeliest of a host's addresses: those on our subnets first, and none that is also our
- * own unless all are. */
-void dialer_aim(struct dialer *dialer, const in_addr_t *addresses, unsigned count,
-                const struct interfaces *ours);
-/* Leaves `*fd` at -1 until it is connected. Fails if the far end refuses us for good. */
+/* Chooses which of a host's addresses to try, with those on our subnets first. An address that this
+ * host has too is used only if there is no other. */
+void dialer_set_addresses(struct dialer *dialer, const in_addr_t *addresses, unsigned count,
+                          const struct interfaces *ours);
+/* Leaves `*fd` at -1 until a connection is made. Fails if the peer refuses it permanently. */
 thorring_status dialer_advance(struct dialer *dialer, int *fd, struct error *error);
-/* Appends what happened at each address. */
+/* Appends to the error's message what happened at each address. */
 void dialer_explain(const struct dialer *dialer, struct error *error);
 void dialer_drop(struct dialer *dialer);

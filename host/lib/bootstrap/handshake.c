@@ -15,7 +15,7 @@ static void fail(struct handshake *handshake, int cause)
     handshake->state = HANDSHAKE_FAILED;
     handshake->cause = cause;
     LOG(DEBUG, handshake->settings, "a handshake with %s failed: %s",
-        address_text(handshake->peer).text, handshake_trouble(handshake));
+        address_text(handshake->peer).text, handshake_failure_text(handshake));
 }
 
 /* Each message fits the empty buffer of a new socket, so a short write is a failure. */
@@ -40,8 +40,8 @@ static bool collect(struct handshake *handshake, void *message, size_t bytes)
     return received > 0 && handshake->received_bytes == 0;
 }
 
-/* The caller's proof covers all that came before it; the listener's also covers the caller's, so
- * neither can stand in for the other. */
+/* The caller's proof covers the transcript up to that proof. The listener's proof also covers the
+ * caller's proof, so neither can be replayed as the other. */
 static void prove(const struct handshake *handshake, bool as_listener, uint8_t *proof)
 {
     crypto_auth(proof, (const uint8_t *)&handshake->transcript,
@@ -68,7 +68,7 @@ void handshake_call(struct handshake *handshake, const struct settings *settings
         fail(handshake, errno);
 }
 
-void handshake_greet(struct handshake *handshake, const struct settings *settings, int fd)
+void handshake_accept(struct handshake *handshake, const struct settings *settings, int fd)
 {
     *handshake =
         (struct handshake){.fd = fd, .peer = socket_peer_address(fd), .settings = settings};
@@ -162,7 +162,7 @@ void handshake_drop(struct handshake *handshake)
     handshake->state = HANDSHAKE_IDLE;
 }
 
-const char *handshake_trouble(const struct handshake *handshake)
+const char *handshake_failure_text(const struct handshake *handshake)
 {
     if (handshake->state != HANDSHAKE_FAILED)
         return "no answer";

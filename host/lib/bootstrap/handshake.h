@@ -19,7 +19,7 @@ enum handshake_state {
     HANDSHAKE_AWAIT_ANSWER,
     HANDSHAKE_AWAIT_COMMITMENT,
     HANDSHAKE_DONE,
-    HANDSHAKE_FAILED /* and closed */
+    HANDSHAKE_FAILED /* the descriptor has been closed */
 };
 
 struct handshake {
@@ -43,14 +43,15 @@ struct handshake {
 
 void handshake_call(struct handshake *handshake, const struct settings *settings,
                     const struct route *route, struct claim claim);
-void handshake_greet(struct handshake *handshake, const struct settings *settings, int fd);
+void handshake_accept(struct handshake *handshake, const struct settings *settings, int fd);
 /* Call when the descriptor is readable. */
 void handshake_advance(struct handshake *handshake);
-/* Ends a caller's finished handshake and gives up its descriptor, or -1 if that fails. */
+/* Completes the caller's side of a successful handshake. Returns the descriptor, which the
+ * handshake no longer owns, or -1 if the commitment cannot be sent. */
 int handshake_commit(struct handshake *handshake, struct commitment commitment);
 void handshake_drop(struct handshake *handshake);
-/* Why it has not succeeded. */
-const char *handshake_trouble(const struct handshake *handshake);
+/* Returns the reason why the handshake has not succeeded. */
+const char *handshake_failure_text(const struct handshake *handshake);
 
 static inline bool handshake_pending(const struct handshake *handshake)
 {

@@ -6,12 +6,13 @@
 
 #include <stdlib.h>
 
-/* How long a lane that may be as good as one already connected is waited for. It covers one lost
- * SYN. */
+/* Once one lane has connected, lanes that may be as fast get this long to connect too. That is
+ * enough for TCP to repeat one lost SYN. */
 #define GRACE_NS (1500 * MS)
 
-/* Beyond this many ranks, the auto engine keeps to the ring's few connections. */
-enum { MOST_JOINED_BY_CHOICE = 32 };
+/* With more ranks than this, the auto engine makes only the ring's connections, because connecting
+ * every pair would take too many sockets and threads. */
+enum { MAX_AUTO_MESH_RANKS = 32 };
 
 struct linker {
     const struct settings *settings;
@@ -22,14 +23,14 @@ struct linker {
 
     /* From here to `decide_ns`, the fields describe the peer that is being dialed. */
     const struct member *peer;
-    unsigned sockets; /* on each lane */
-    bool named;       /* every lane that connects is kept */
+    unsigned sockets; /* the number of sockets on each lane */
+    bool named;       /* the user named the lanes, so every lane that connects is kept */
     bool unbound;
     unsigned count;
     struct pairing pairings[MAX_INTERFACES];
     struct handshake calls[MAX_INTERFACES * MAX_SOCKETS_PER_LANE];
     uint64_t decide_ns;
-    unsigned expected[THORRING_MAX_RANKS]; /* connections from each rank; 1 until it says */
+    unsigned expected[THORRING_MAX_RANKS]; /* connections due from each rank; 1 until it says */
 };
 
 static struct handshake *calls_of(struct linker *linker, unsigned pairing)
@@ -37,8 +38,8 @@ static struct handshake *calls_of(struct linker *linker, unsigned pairing)
     return linker->calls + (size_t)pairing * linker->sockets;
 }
 
-/* The call that says most about a lane: one that failed, else one under way, else any. */
-static const struct handshake *weakest_call(struct linker *linker, unsigned pairing)
+/* Returns the lane's least advanced handshake: a failed one, else a pending one, else any. */
+static const struct handshake *least_advanced_call(struct linker *linker, unsigned pairing)
 {
     const struct handshake *calls = calls_of(linker, pairing);
     const struct handshake *weakest = calls;
@@ -48,8 +49,9 @@ static const struct handshake *weakest_call(struct linker *linker, unsigned pair
     return weakest;
 }
 
-/* At equal speed a neighbour on our subnet beats a routed one, which may be a tunnel. */
-static uint64_t merit(const struct linker *linker, unsigned index)
+/* Scores a lane; higher is better. At equal speed, a lane on the peer's subnet beats a routed lane,
+ * which may be a tunnel. */
+static uint64_t lane_score(const struct linker *linker, unsigned index)
 {
     const struct pairing *pairing = &linker->pairings[index];
     return linker->named ? 1
@@ -88,14 +90,16 @@ static thorring_status no_lane(struct linker *linker, struct error *error)
         text_append(error->message, sizeof error->message, "%s %s to %s: %s", i ? ";" : "",
                     linker->pairings[i].ours->name,
                     address_text(linker->pairings[i].route.address).text,
-                    handshake_trouble(weakest_call(linker, i)));
+                    handshake_failure_text(least_advanced_call(linker, i)));
     if (linker->count == 0)
         text_append(error->message, sizeof error->message,
-                    " none of ours shares a subnet with one of its lanes, or has a route to one");
+                    " no lane of this host shares a subnet with a lane of that host, or has a "
+                    "route to one; check the addresses and the choice of lanes");
     return blame_link(error, linker->settings->rank, linker->peer->rank);
 }
 
-/* Linux answers ARP for all its addresses on all its interfaces, unless told otherwise. */
+/* Warns about lanes that share a subnet. By default Linux answers ARP for all of its addresses on
+ * every interface, so the traffic of both lanes may arrive on one. */
 static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -103,7 +107,7 @@ static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsi
             const struct interface *a = linker->pairings[kept[j]].ours;
             const struct interface *b = linker->pairings[kept[i]].ours;
             if (address_is_loopback(a->address) || !interface_on_subnet(a, b->address) ||
-                machine_keeps_arp_apart(a->name))
+                machine_has_arp_ignore(a->name))
                 continue;
             notes_add(
                 linker->notes,
@@ -115,7 +119,8 @@ static void note_shared_subnet(struct linker *linker, const unsigned *kept, unsi
     }
 }
 
-/* Ranks that are not numbered along their cables fall back on the management network. */
+/* Warns when a peer is reached on a slow lane. That happens when the order of the ranks does not
+ * follow the cables, and traffic falls back on the management network. */
 static void note_detour(struct linker *linker, const struct pairing *kept)
 {
     const struct member *self = &linker->roster->members[linker->settings->rank];
@@ -127,7 +132,8 @@ static void note_detour(struct linker *linker, const struct pairing *kept)
                   linker->peer->rank, linker->peer->host, kept->ours->name, ours->name);
 }
 
-/* Lanes beyond the limit are counted with the last. */
+/* Returns the index of the lane with this name, and adds the lane if it is new. Lanes beyond
+ * THORRING_MAX_LANES share the last index. */
 static unsigned lane_named(struct linker *linker, const char *name, uint64_t speed_mbps, bool sends,
                            bool receives)
 {
@@ -149,27 +155,29 @@ static thorring_status commit(struct linker *linker, uint64_t best, struct error
     unsigned lanes = 0;
     for (unsigned i = 0; i < linker->count; i++) {
         const struct pairing *pairing = &linker->pairings[i];
-        const struct handshake *call = weakest_call(linker, i);
-        if (call->state != HANDSHAKE_DONE && merit(linker, i) >= best) {
+        const struct handshake *call = least_advanced_call(linker, i);
+        if (call->state != HANDSHAKE_DONE && lane_score(linker, i) >= best) {
             notes_add(linker->notes, "lane %s is left out: it does not reach rank %u at %s (%s)",
                       pairing->ours->name, linker->peer->rank, address_text(call->peer).text,
-                      handshake_trouble(call));
-        } else if (merit(linker, i) == best && lanes < THORRING_MAX_LANES) {
+                      handshake_failure_text(call));
+        } else if (lane_score(linker, i) == best && lanes < THORRING_MAX_LANES) {
             kept[lanes++] = i;
         }
     }
     if (linker->peer->rank == right_of(linker->settings->rank, linker->settings->world))
         note_shared_subnet(linker, kept, lanes);
     note_detour(linker, &linker->pairings[kept[0]]);
-    /* Lanes alternate, so that a call of few segments still spreads over them. */
+    /* Consecutive channels use different lanes, so that even a short call uses every lane. */
     for (unsigned index = 0; index < lanes * sockets; index++) {
         unsigned lane = index % lanes;
         int fd = handshake_commit(
             &calls_of(linker, kept[lane])[index / lanes],
             (struct commitment){(uint16_t)index, (uint16_t)(lanes * sockets), (uint16_t)lane});
         if (fd < 0)
-            return FAIL(error, THORRING_PEER_LOST, "rank %u closed a new data connection",
-                        linker->peer->rank);
+            return FAIL(
+                error, THORRING_PEER_LOST,
+                "rank %u closed a new data connection; see that rank's output for the cause",
+                linker->peer->rank);
         socket_avoid_pacing(fd);
         const struct pairing *pairing = &linker->pairings[kept[lane]];
         link->channels[link->channel_count++] =
@@ -186,11 +194,11 @@ static thorring_status advance_dialing(struct linker *linker, struct error *erro
     uint64_t connected = 0;
     uint64_t pending = 0;
     for (unsigned i = 0; i < linker->count; i++) {
-        const struct handshake *call = weakest_call(linker, i);
+        const struct handshake *call = least_advanced_call(linker, i);
         if (call->state == HANDSHAKE_DONE)
-            connected = max_u64(connected, merit(linker, i));
+            connected = max_u64(connected, lane_score(linker, i));
         else if (handshake_pending(call))
-            pending = max_u64(pending, merit(linker, i));
+            pending = max_u64(pending, lane_score(linker, i));
     }
     if (connected) {
         linker->decide_ns = min_u64(linker->decide_ns, now_ns() + GRACE_NS);
@@ -221,25 +229,26 @@ static thorring_status accept_callers(struct linker *linker, struct listener *li
     struct admission caller;
     while (listener_take(listener, PURPOSE_DATA, linker->roster->epoch, &caller)) {
         const unsigned from = caller.claim.from;
-        const struct commitment said = caller.commitment;
+        const struct commitment commitment = caller.commitment;
         struct link *link = &linker->links->accepted[from % linker->settings->world];
         if (from >= linker->settings->world || !dials(linker, from, linker->settings->rank) ||
-            said.total > MAX_CHANNELS || said.index >= said.total ||
-            said.lane >= THORRING_MAX_LANES || link->channels[said.index].ops ||
-            (link->channel_count > 0 && said.total != linker->expected[from])) {
+            commitment.total > MAX_CHANNELS || commitment.index >= commitment.total ||
+            commitment.lane >= THORRING_MAX_LANES || link->channels[commitment.index].ops ||
+            (link->channel_count > 0 && commitment.total != linker->expected[from])) {
             close_fd(&caller.fd);
-            return FAIL(error, THORRING_PROTOCOL_ERROR, "rank %u made a malformed data connection",
-                        from);
+            return FAIL(error, THORRING_PROTOCOL_ERROR,
+                        "rank %u made a malformed data connection" SAME_BUILD_ADVICE, from);
         }
-        linker->expected[from] = said.total;
-        link->channels[said.index] = (struct channel){&tcp_channel_ops, caller.fd, said.lane};
+        linker->expected[from] = commitment.total;
+        link->channels[commitment.index] =
+            (struct channel){&tcp_channel_ops, caller.fd, commitment.lane};
         link->channel_count++;
     }
     return THORRING_OK;
 }
 
-/* With flows to every peer, each in two directions, a lane has threads enough from fewer sockets.
- */
+/* Dials one peer. A link that the ring never uses gets half as many sockets, because traffic to
+ * many peers in both directions already gives each lane enough threads. */
 static thorring_status connect_to(struct linker *linker, struct rendezvous *rendezvous,
                                   unsigned rank, struct error *error)
 {
@@ -277,7 +286,7 @@ static thorring_status connect_to(struct linker *linker, struct rendezvous *rend
     }
 }
 
-/* The control thread's deadline for set-up covers a rank that never calls. */
+/* This needs no deadline for a peer that never dials: the control thread times the set-up. */
 static thorring_status connect_all(struct linker *linker, struct rendezvous *rendezvous,
                                    struct error *error)
 {
@@ -300,8 +309,8 @@ static thorring_status connect_all(struct linker *linker, struct rendezvous *ren
     return THORRING_OK;
 }
 
-/* A channel that only receives keeps its sender's number for the lane, which spreads it over our
- * threads as well as ours would. */
+/* Assigns an accepted channel to one of our lanes. A channel that only receives keeps the sender's
+ * lane number, which spreads the channels over our threads equally well. */
 static void place_on_lane(struct linker *linker, struct channel *channel)
 {
     const struct interfaces *ours = &linker->roster->members[linker->settings->rank].interfaces;
@@ -331,8 +340,8 @@ static uint64_t speed_between(const struct member *a, const struct member *b)
     return speed;
 }
 
-/* By the subnets, which every rank knows alike: whether all pairs are as well joined as the ring's.
- */
+/* Whether every pair of ranks has a link as fast as the ring's slowest. It looks only at the
+ * subnets in the roster, so every rank gets the same answer. */
 static bool all_pairs_are_near(const struct roster *roster, unsigned world)
 {
     uint64_t ring = UINT64_MAX;
@@ -353,7 +362,7 @@ thorring_status links_connect(struct links *links, struct rendezvous *rendezvous
     const struct settings *settings = rendezvous->settings;
     const bool joins_all =
         settings->engine == THORRING_ENGINE_DIRECT ||
-        (settings->engine == THORRING_ENGINE_AUTO && settings->world <= MOST_JOINED_BY_CHOICE &&
+        (settings->engine == THORRING_ENGINE_AUTO && settings->world <= MAX_AUTO_MESH_RANKS &&
          all_pairs_are_near(rendezvous->roster, settings->world));
     links->topology = joins_all                                  ? LINKS_ALL
                       : settings->engine == THORRING_ENGINE_STAR ? LINKS_STAR

@@ -33,7 +33,7 @@ void listener_unlisten(struct listener *listener)
     close_fd(&listener->listeners[--listener->listener_count]);
 }
 
-/* The next slot that `wanted` accepts, emptied; NULL if there is none. */
+/* Empties and returns the next slot that `wanted` accepts, or returns NULL if there is none. */
 static struct handshake *next_slot(struct listener *listener,
                                    bool (*wanted)(const struct handshake *))
 {
@@ -57,7 +57,7 @@ static bool is_unproven(const struct handshake *slot)
     return slot->state == HANDSHAKE_AWAIT_RESPONSE;
 }
 
-/* When slots or descriptors run out, an arrival that has proved nothing makes room. */
+/* When slots or descriptors run out, a caller that has not yet proved the secret is dropped. */
 static thorring_status accept_one(struct listener *listener, int listening_fd, struct error *error)
 {
     int fd = socket_accept(listening_fd);
@@ -69,7 +69,7 @@ static thorring_status accept_one(struct listener *listener, int listening_fd, s
     if (!slot)
         slot = next_slot(listener, is_unproven);
     if (slot)
-        handshake_greet(slot, listener->settings, fd);
+        handshake_accept(slot, listener->settings, fd);
     else
         close_fd(&fd);
     return THORRING_OK;

@@ -14,8 +14,8 @@ struct listener {
     int listeners[LISTENER_SOCKETS];
     unsigned listener_count;
     struct handshake arrivals[LISTENER_ARRIVALS];
-    unsigned next_arrival; /* slots are taken in turn, so this is also the oldest */
-    int denied_rank;       /* the last that was claimed with a wrong secret, or -1 */
+    unsigned next_arrival; /* slots are used in rotation, so this is also the oldest one */
+    int denied_rank;       /* the last rank claimed with a wrong secret, or -1 */
     in_addr_t denied_address;
     /* The last caller that hung up on the challenge, as another protocol version does; or 0. */
     in_addr_t hung_up_address;
@@ -37,9 +37,9 @@ void listener_unlisten(struct listener *listener);
 
 /* What a caller of listener_wait() is waiting for besides arrivals. */
 struct waiting {
-    struct handshake *calls; /* advanced here */
+    struct handshake *calls; /* handshakes that listener_wait() advances */
     size_t call_count;
-    struct pollfd *fds; /* only polled */
+    struct pollfd *fds; /* descriptors that it only polls */
     size_t fd_count;
 };
 

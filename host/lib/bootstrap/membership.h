@@ -1,5 +1,5 @@
-/* What a communicator keeps so that its survivors can find each other, and hands on when they do.
- */
+/* The state that lets the survivors of a failure find each other. A shrink passes it on to the
+ * smaller communicator. */
 #pragma once
 
 #include "lib/bootstrap/rendezvous.h"
@@ -7,20 +7,21 @@
 struct membership {
     bool is_open;
     bool on_loopback;
-    unsigned first_rank; /* in the communicator that thorring_comm_create() made, as is the next */
+    /* The rank and the world in the original communicator, before any shrink. */
+    unsigned first_rank;
     unsigned first_world;
     uint8_t key[KEY_BYTES];
     int beacon;      /* listens and never answers: a connection to it breaks when this rank ends */
-    int reservation; /* holds the port at which this rank would receive the survivors */
+    int reservation; /* holds the port at which this rank would lead the survivors */
     uint16_t beacon_port;
     uint16_t reserved_port;
-    in_addr_t addresses[THORRING_MAX_RANKS]; /* at which this communicator's ranks were reached */
+    in_addr_t addresses[THORRING_MAX_RANKS]; /* the address at which each rank was reached */
 };
 
-/* `parent` is NULL for a new job. Fills in the member's part. */
+/* `parent` is NULL for a new job. Also stores the first rank and the two ports in `member`. */
 thorring_status membership_open(struct membership *membership, const struct membership *parent,
                                 const struct settings *settings, struct member *member,
                                 struct error *error);
-/* Puts the beacon out, so that no survivor waits for this rank. */
+/* Shuts the beacon down, so that no survivor waits for this rank. */
 void membership_withdraw(const struct membership *membership);
 void membership_close(struct membership *membership);

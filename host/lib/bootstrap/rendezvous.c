@@ -9,9 +9,9 @@
 #include <string.h>
 
 /* A rank that cannot take part waits only this long for the chance to tell the others. */
-#define PROBLEM_PATIENCE_NS (3 * SECOND)
+#define REPORT_PROBLEM_TIMEOUT_NS (3 * SECOND)
 
-/* A name is not looked up for this, because Debian maps a host's own name to 127.0.1.1. */
+/* Host names are not resolved here, because Debian maps a host's own name to 127.0.1.1. */
 bool rendezvous_is_on_loopback(const char *rendezvous)
 {
     char host[32];
@@ -65,8 +65,8 @@ thorring_status rendezvous_hold(struct rendezvous *rendezvous, const struct sett
     rendezvous->settings = settings;
     rendezvous->self = *self;
     rendezvous->roster = roster;
-    uint64_t patience_ns = self->problem.status ? PROBLEM_PATIENCE_NS : NEVER;
-    rendezvous->deadline_ns = now_ns() + min_u64(settings->join_timeout_ns, patience_ns);
+    uint64_t timeout_ns = self->problem.status ? REPORT_PROBLEM_TIMEOUT_NS : NEVER;
+    rendezvous->deadline_ns = now_ns() + min_u64(settings->join_timeout_ns, timeout_ns);
     listener_init(&rendezvous->listener, settings);
     for (unsigned rank = 0; rank < THORRING_MAX_RANKS; rank++)
         rendezvous->fds[rank] = -1;

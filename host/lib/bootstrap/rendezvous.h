@@ -1,5 +1,6 @@
-/* How ranks find each other: all call rank 0, which answers with the roster, and then each calls
- * every lower rank. That leaves one control connection between every two. */
+/* The rendezvous is how ranks find each other. Every rank calls rank 0, which answers with the
+ * roster, and then calls every other lower rank. That leaves one control connection for each
+ * pair. */
 #pragma once
 
 #include "lib/bootstrap/listener.h"
@@ -19,11 +20,11 @@ struct rendezvous {
 
 bool rendezvous_is_on_loopback(const char *rendezvous);
 
-/* Fills in the roster. `self` needs no port. */
+/* Meets the other ranks and fills in the roster. The port in `self` need not be set. */
 thorring_status rendezvous_hold(struct rendezvous *rendezvous, const struct settings *settings,
                                 const struct join_request *self, struct roster *roster,
                                 struct error *error);
-/* Then makes the remaining connections. The listener stays open for the data connections. */
+/* Makes the remaining control connections. The listener stays open for the data connections. */
 thorring_status rendezvous_mesh(struct rendezvous *rendezvous, struct error *error);
 /* Closes the listener, and the connections that have not been taken from `fds`. */
 void rendezvous_close(struct rendezvous *rendezvous);

@@ -8,12 +8,15 @@
 #include <netdb.h>
 #include <string.h>
 
-/* Returns getaddrinfo()'s last complaint, if it had one. */
+/* The pause between look-ups of a name that does not resolve, which spares the name server. */
+#define RESOLVE_RETRY_NS (250 * MS)
+
+/* Adds rank 0's addresses to the dialer. Returns getaddrinfo()'s last error, or 0. */
 static int resolve(const struct rendezvous *rendezvous, struct dialer *dialer)
 {
     in_addr_t addresses[2 * MAX_INTERFACES] = {LOOPBACK_ADDRESS};
     unsigned count = rendezvous->on_loopback;
-    int complaint = 0;
+    int lookup_error = 0;
     char hosts[sizeof rendezvous->hosts];
     COPY_TEXT(hosts, rendezvous->on_loopback ? "" : rendezvous->hosts);
     char *rest;
@@ -22,15 +25,15 @@ static int resolve(const struct rendezvous *rendezvous, struct dialer *dialer)
         struct addrinfo *found;
         int result = getaddrinfo(host, NULL, &hints, &found);
         if (result != 0) {
-            complaint = result;
+            lookup_error = result;
             continue;
         }
         for (struct addrinfo *at = found; at && count < LENGTH(addresses); at = at->ai_next)
             addresses[count++] = ((struct sockaddr_in *)at->ai_addr)->sin_addr.s_addr;
         freeaddrinfo(found);
     }
-    dialer_aim(dialer, addresses, count, &rendezvous->self.member.interfaces);
-    return complaint;
+    dialer_set_addresses(dialer, addresses, count, &rendezvous->self.member.interfaces);
+    return lookup_error;
 }
 
 static thorring_status reach_host(struct rendezvous *rendezvous, struct dialer *dialer,
@@ -38,12 +41,12 @@ static thorring_status reach_host(struct rendezvous *rendezvous, struct dialer *
 {
     const struct settings *settings = rendezvous->settings;
     /* Under a scheduler rank 0's name may not exist yet. */
-    for (int complaint = resolve(rendezvous, dialer); dialer->count == 0;
-         complaint = resolve(rendezvous, dialer)) {
+    for (int lookup_error = resolve(rendezvous, dialer); dialer->count == 0;
+         lookup_error = resolve(rendezvous, dialer)) {
         if (now_ns() >= rendezvous->deadline_ns)
             return FAIL(error, THORRING_TIMEOUT, "cannot find the address of rank 0, '%s': %s",
-                        rendezvous->hosts, gai_strerror(complaint));
-        poll_for(NULL, 0, 250 * MS);
+                        rendezvous->hosts, gai_strerror(lookup_error));
+        poll_for(NULL, 0, RESOLVE_RETRY_NS);
     }
     for (;;) {
         TRY(dialer_advance(dialer, &rendezvous->fds[0], error));
@@ -61,7 +64,8 @@ static thorring_status reach_host(struct rendezvous *rendezvous, struct dialer *
     }
 }
 
-/* Rank 0 knows who is missing, so its deadline comes first: it began before we reached it. */
+/* Only rank 0 knows which ranks are missing, so its refusal must arrive before this deadline. It
+ * does, because rank 0 started its own timer before this rank reached it. */
 static thorring_status await_answer(struct rendezvous *rendezvous, struct mailbox *mailbox,
                                     struct error *error)
 {
@@ -76,9 +80,11 @@ static thorring_status await_answer(struct rendezvous *rendezvous, struct mailbo
         if (result > 0)
             return THORRING_OK;
         if (result < 0)
-            return FAIL(error, THORRING_PEER_LOST, "rank 0 left before all ranks had joined");
+            return FAIL(error, THORRING_PEER_LOST,
+                        "rank 0 left before all ranks had joined; see its output for the cause");
         if (now_ns() >= deadline_ns)
-            return FAIL(error, THORRING_TIMEOUT, "after %g s, rank 0 still waits for other ranks",
+            return FAIL(error, THORRING_TIMEOUT,
+                        "after %g s, rank 0 still waits for other ranks; its output names them",
                         to_seconds(rendezvous->settings->join_timeout_ns));
         struct pollfd fd = {.fd = mailbox->fd, .events = mailbox_events(mailbox)};
         TRY(listener_wait(&rendezvous->listener, (struct waiting){.fds = &fd, .fd_count = 1},
@@ -97,7 +103,8 @@ static thorring_status read_answer(struct rendezvous *rendezvous, const struct m
         TRY(error_from_wire(error, &refusal));
     }
     if (mailbox->header.type != MESSAGE_ROSTER || mailbox->header.bytes != roster_bytes(world))
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "rank 0 sent a malformed roster");
+        return FAIL(error, THORRING_PROTOCOL_ERROR,
+                    "rank 0 sent a malformed roster" SAME_BUILD_ADVICE);
     memcpy(rendezvous->roster, mailbox->body, roster_bytes(world));
     for (unsigned rank = 0; rank < world; rank++)
         member_sanitize(&rendezvous->roster->members[rank]);

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-static void aim(const struct rendezvous *rendezvous, unsigned peer, struct dialer *dialer)
+static void set_up_dialer(const struct rendezvous *rendezvous, unsigned peer, struct dialer *dialer)
 {
     const struct member *self = &rendezvous->self.member;
     const struct member *member = &rendezvous->roster->members[peer];
@@ -21,7 +21,7 @@ static void aim(const struct rendezvous *rendezvous, unsigned peer, struct diale
         for (unsigned i = 0; i < member->interfaces.count; i++)
             addresses[count++] = member->interfaces.list[i].address;
     }
-    dialer_aim(dialer, addresses, count, &self->interfaces);
+    dialer_set_addresses(dialer, addresses, count, &self->interfaces);
 }
 
 static void take_callers(struct rendezvous *rendezvous)
@@ -65,7 +65,9 @@ static thorring_status connect_all(struct rendezvous *rendezvous, struct dialer 
         if (peer < 0)
             return THORRING_OK;
         if (first.revents)
-            return FAIL(error, THORRING_PEER_LOST, "rank 0 left while the ranks were connecting");
+            return FAIL(
+                error, THORRING_PEER_LOST,
+                "rank 0 left while the ranks were connecting; see its output for the cause");
         if (now_ns() >= rendezvous->deadline_ns) {
             error_format(error, THORRING_TIMEOUT,
                          "no connection with rank %d (%s); every host must reach every other.",
@@ -83,7 +85,7 @@ static thorring_status connect_all(struct rendezvous *rendezvous, struct dialer 
 thorring_status rendezvous_mesh(struct rendezvous *rendezvous, struct error *error)
 {
     const unsigned rank = rendezvous->settings->rank;
-    /* Ranks may have arrived at the last moment, so connecting gets a period of its own. */
+    /* Ranks may have joined at the last moment, so connecting gets a new deadline. */
     rendezvous->deadline_ns = now_ns() + rendezvous->settings->join_timeout_ns;
     if (rank == 0)
         return THORRING_OK;
@@ -93,7 +95,7 @@ thorring_status rendezvous_mesh(struct rendezvous *rendezvous, struct error *err
     if (status == THORRING_OK) {
         for (unsigned peer = 1; peer < rank; peer++) {
             dialers[peer].calls = calls + (size_t)peer * DIALER_ADDRESSES;
-            aim(rendezvous, peer, &dialers[peer]);
+            set_up_dialer(rendezvous, peer, &dialers[peer]);
         }
         status = connect_all(rendezvous, dialers, calls, error);
         for (unsigned peer = 1; peer < rank; peer++)

@@ -26,8 +26,8 @@ thorring_status member_check(const struct member *member, const struct member *f
         return DISAGREES("a world size of %u", first->world, member->world);
     if (member->rank >= member->world || !thorring_engine_name(member->engine) ||
         !thorring_compress_name(member->compress))
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "%s sent a malformed request to join",
-                    member->host);
+        return FAIL(error, THORRING_PROTOCOL_ERROR,
+                    "%s sent a malformed request to join" SAME_BUILD_ADVICE, member->host);
     return THORRING_OK;
 }
 
@@ -60,7 +60,7 @@ static thorring_status check_engines(const struct roster *roster, struct error *
     return THORRING_OK;
 }
 
-/* One host that has lost its GPU must not turn a GPU job into a quiet CPU run. */
+/* If one host has lost its GPU, a GPU job must fail rather than run there on the CPU unnoticed. */
 thorring_status roster_check(const struct roster *roster, struct error *error)
 {
     const struct member *with_gpu = NULL;

@@ -1,4 +1,4 @@
-/* What the ranks know about each other once they have met. It travels as it is laid out here. */
+/* Checks and queries on the roster, which holds what the ranks know about each other. */
 #pragma once
 
 #include "base/machine.h"
@@ -15,10 +15,10 @@ void member_sanitize(struct member *member);
 /* Whether a joining rank fits the job that rank 0 describes. */
 thorring_status member_check(const struct member *member, const struct member *first,
                              struct error *error);
-/* What can only be judged once all ranks are known. */
+/* Makes the checks that need every rank's entry: that the devices and the engines agree. */
 thorring_status roster_check(const struct roster *roster, struct error *error);
 
-/* How many ranks, `rank` included, have something in common with it. */
+/* Counts the ranks, including `rank` itself, for which `share` holds with `rank`. */
 unsigned roster_count(const struct roster *roster, unsigned rank,
                       bool (*share)(const struct member *, const struct member *));
 bool members_share_machine(const struct member *a, const struct member *b);

@@ -18,11 +18,11 @@ bool allocator_draws_on_host(const struct engine_context *context)
     return !gpu || gpu->integrated || context->settings.path == THORRING_PATH_COHERENT;
 }
 
-static thorring_status obtain(struct engine_context *context, struct allocation *made,
-                              struct error *error)
+static thorring_status allocate_buffer(struct engine_context *context, struct allocation *made,
+                                       struct error *error)
 {
     struct gpu *gpu = context->gpu;
-    /* Linux would grant too much, and kill a process when the pages are touched. */
+    /* Linux overcommits memory, and would kill a process only when the pages are touched. */
     uint64_t room = machine_free_bytes("");
     if (made->bytes > room && allocator_draws_on_host(context))
         return FAIL(error, THORRING_NO_MEMORY,
@@ -36,14 +36,14 @@ static thorring_status obtain(struct engine_context *context, struct allocation 
     if (context->info.path == THORRING_PATH_COHERENT) {
         if (!gpu->ops->allocate(gpu, GPU_MEMORY_REGISTERED, made->bytes, &made->buffer, error))
             return THORRING_OK;
-        TRY(engine_give_way(context, THORRING_PATH_COHERENT, error));
+        TRY(engine_fall_back(context, THORRING_PATH_COHERENT, error));
         context->info.path = THORRING_PATH_STAGED;
     }
     return gpu->ops->allocate(gpu, GPU_MEMORY_DEVICE, made->bytes, &made->buffer, error);
 }
 
-static thorring_status give_back(struct gpu *gpu, const struct allocation *allocation,
-                                 struct error *error)
+static thorring_status release_buffer(struct gpu *gpu, const struct allocation *allocation,
+                                      struct error *error)
 {
     if (gpu)
         return gpu->ops->release(
@@ -57,14 +57,16 @@ static thorring_status allocate(thorring_comm *comm, uint64_t bytes, void **memo
                                 struct error *error)
 {
     if (!comm || !memory)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "an argument is NULL");
+        return FAIL(
+            error, THORRING_INVALID_ARGUMENT,
+            "thorring_alloc() needs a communicator and a pointer for the result, but one is NULL");
     *memory = NULL;
     struct allocation *made = calloc(1, sizeof *made);
     if (!made)
         return FAIL_MEMORY(error);
     made->bytes = max_u64(bytes, 1);
     pthread_mutex_lock(&comm->allocations_lock);
-    thorring_status status = obtain(&comm->context, made, error);
+    thorring_status status = allocate_buffer(&comm->context, made, error);
     if (status == THORRING_OK) {
         made->next = comm->allocations;
         comm->allocations = made;
@@ -112,7 +114,7 @@ static thorring_status deallocate(thorring_comm *comm, const void *memory, struc
     if (!found)
         return FAIL(error, THORRING_INVALID_ARGUMENT,
                     "this memory is not from this communicator's thorring_alloc()");
-    thorring_status status = give_back(comm->context.gpu, found, error);
+    thorring_status status = release_buffer(comm->context.gpu, found, error);
     free(found);
     return status;
 }
@@ -136,7 +138,7 @@ void allocator_close(thorring_comm *comm, bool release)
         struct error ignored;
         comm->allocations = allocation->next;
         if (release)
-            give_back(comm->context.gpu, allocation, &ignored);
+            release_buffer(comm->context.gpu, allocation, &ignored);
         free(allocation);
     }
     pthread_mutex_destroy(&comm->allocations_lock);

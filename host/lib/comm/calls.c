@@ -1,4 +1,5 @@
-/* The collective calls. One that is refused here has not begun, and the communicator goes on. */
+/* The public collective calls. If a call is refused here, it has not begun, and the communicator
+ * remains usable. */
 #include "lib/comm/queue.h"
 #include "lib/comm/result.h"
 
@@ -6,7 +7,8 @@
 
 #define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 
-/* More than any address space holds, and small enough to multiply by a world or a type's size. */
+/* This is more than any address space holds, yet does not overflow when it is multiplied by a world
+ * size or an element size. */
 #define MAX_COUNT (UINT64_C(1) << 54)
 
 struct arguments {
@@ -26,7 +28,7 @@ static thorring_status check_values(const thorring_comm *comm, const struct argu
     if (!comm)
         return INVALID("the communicator is NULL");
     if (!thorring_dtype_name(given->dtype) || !thorring_op_name(given->op))
-        return INVALID("unknown type or operation");
+        return INVALID("unknown type or operation; pass a thorring_dtype and a thorring_op");
     if (given->dtype == THORRING_I32 && given->op == THORRING_AVG)
         return INVALID("integers have no average; sum them and divide");
     if (given->root < 0 || given->root >= comm->context.info.world)
@@ -34,9 +36,10 @@ static thorring_status check_values(const thorring_comm *comm, const struct argu
     if (given->count > MAX_COUNT)
         return INVALID("a count of %" PRIu64 " cannot fit in memory", given->count);
     if (given->count > 0 && (!given->input || !given->output))
-        return INVALID("a buffer is NULL");
+        return INVALID("a buffer is NULL, but the count is not 0");
     if (given->stream && !comm->context.gpu)
-        return INVALID("a communicator on the CPU device cannot wait for a CUDA stream");
+        return INVALID("a communicator on the CPU device cannot wait for a CUDA stream; pass NULL "
+                       "as the stream");
     return THORRING_OK;
 }
 
@@ -53,7 +56,8 @@ static thorring_status prepare_payload(thorring_comm *comm, const struct argumen
     struct gpu *gpu = comm->context.gpu;
     uint64_t bytes = given->count * thorring_dtype_bytes(given->dtype);
     if (given->input != given->output && overlap(given, bytes, bytes))
-        return INVALID("the input and the output overlap without being the same");
+        return INVALID("the input and the output overlap without being the same; pass one buffer "
+                       "for both, or separate buffers");
     if (bytes == 0)
         return THORRING_OK;
     if (gpu) {
@@ -75,7 +79,7 @@ static thorring_status make_call(thorring_comm *comm, const struct arguments *gi
     if (call_moves_payload(&call.signature))
         TRY(prepare_payload(comm, given, &call, error));
     else if (overlap(given, given->kind == CALL_ALL_TO_ALL ? all_bytes : given->count, all_bytes))
-        return INVALID("the input and the output overlap");
+        return INVALID("the input and the output overlap; pass separate buffers");
     return queue_submit(comm, &call, given->stream, request, error);
 }
 
@@ -154,7 +158,7 @@ thorring_status thorring_plant_fault(thorring_comm *comm, const thorring_fault *
     return publish_result(comm, plant(comm, fault, &error), &error);
 }
 
-static thorring_status ask(thorring_comm *comm, thorring_request request, bool wait)
+static thorring_status query_request(thorring_comm *comm, thorring_request request, bool wait)
 {
     struct error error;
     return publish_result(comm,
@@ -166,10 +170,10 @@ static thorring_status ask(thorring_comm *comm, thorring_request request, bool w
 
 thorring_status thorring_wait(thorring_comm *comm, thorring_request request)
 {
-    return ask(comm, request, true);
+    return query_request(comm, request, true);
 }
 
 thorring_status thorring_test(thorring_comm *comm, thorring_request request)
 {
-    return ask(comm, request, false);
+    return query_request(comm, request, false);
 }

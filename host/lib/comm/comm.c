@@ -13,14 +13,16 @@
 
 #include <stdlib.h>
 
-/* `auto` settles for the CPU only where there is no GPU to be had. */
+/* The `auto` device falls back on the CPU only on a host that has no GPU. */
 static thorring_status open_device(struct engine_context *context, struct error *error)
 {
     const struct settings *settings = &context->settings;
     bool needs_gpu = settings->device == THORRING_DEVICE_CUDA || engine_is_nccl(settings->engine) ||
                      settings->path != THORRING_PATH_AUTO;
     if (settings->device == THORRING_DEVICE_CPU)
-        return needs_gpu ? FAIL(error, THORRING_UNAVAILABLE, "NCCL cannot run on the cpu device")
+        return needs_gpu ? FAIL(error, THORRING_UNAVAILABLE,
+                                "NCCL cannot run on the cpu device; choose the ring engine or the "
+                                "cuda device")
                          : THORRING_OK;
     thorring_status status = gpu_open(&context->gpu, settings->join_timeout_ns, error);
     if (status == THORRING_OK || status == THORRING_TIMEOUT)
@@ -38,7 +40,7 @@ static thorring_status open_device(struct engine_context *context, struct error 
 }
 
 /* A rank that cannot take part still joins, to tell the others why. */
-static void introduce(struct engine_context *context, struct join_request *self)
+static void make_join_request(struct engine_context *context, struct join_request *self)
 {
     const struct settings *settings = &context->settings;
     struct member *member = &self->member;
@@ -80,7 +82,7 @@ static void introduce(struct engine_context *context, struct join_request *self)
     }
 }
 
-/* Called once the ranks have met, when none of them holds an earlier communicator's memory. On a
+/* Call this after the rendezvous, when no rank still holds an earlier communicator's memory. On a
  * Jetson, CUDA counts the page cache as used, so the kernel is asked instead. */
 static thorring_status measure_memory(struct engine_context *context, struct error *error)
 {
@@ -120,26 +122,27 @@ static thorring_status join(thorring_comm *comm, const struct membership *parent
 {
     struct engine_context *context = &comm->context;
     struct join_request self = {0};
-    introduce(context, &self);
+    make_join_request(context, &self);
     log_configuration(context, &self.member);
     TRY(membership_open(&comm->membership, parent, &context->settings, &self.member, error));
     context->info.first_rank = (int)comm->membership.first_rank;
     TRY(rendezvous_hold(rendezvous, &context->settings, &self, context->roster, error));
-    /* The control plane starts even on a partial mesh, so that the reason for it spreads. */
-    struct error trouble;
-    thorring_status meshed = rendezvous_mesh(rendezvous, &trouble);
+    /* The control thread starts even if some connections are missing, so that the other ranks learn
+     * why. */
+    struct error mesh_error;
+    thorring_status meshed = rendezvous_mesh(rendezvous, &mesh_error);
     for (unsigned rank = 0; rank < context->settings.world; rank++)
         comm->membership.addresses[rank] = socket_peer_address(rendezvous->fds[rank]);
     log_roster(context, rendezvous->fds);
     TRY(control_start(&context->control, &context->settings, context->roster, rendezvous->fds,
                       &context->failure, error));
     if (meshed != THORRING_OK)
-        *error = trouble;
+        *error = mesh_error;
     else if (open_engine(comm, rendezvous, error) == THORRING_OK)
         return THORRING_OK;
     control_fail(context->control, error);
-    /* With every rank alive the cause is NCCL's own, such as cabling that it cannot follow or a
-     * build with no code for this GPU. The ring may still run. */
+    /* If no rank or link is to blame, the cause lies in NCCL, such as cabling that it cannot use or
+     * a build with no code for this GPU. Our own engines may still work. */
     if (comm->engine && engine_is_nccl(context->settings.engine) &&
         error->kind == THORRING_FAILURE_UNKNOWN)
         error_format(error, THORRING_UNAVAILABLE, "NCCL cannot join these hosts: %s",
@@ -167,15 +170,15 @@ static thorring_status build(thorring_comm *comm, const struct membership *paren
     return status;
 }
 
-/* Accepts a half-built communicator. False if the GPU did not stop, so that its memory is kept. */
-static bool dismantle(thorring_comm *comm)
+/* Frees a communicator, even a partly built one. Returns false if the GPU did not stop, in which
+ * case its memory is leaked. */
+static bool free_comm(thorring_comm *comm)
 {
     struct engine_context *context = &comm->context;
     LOG(INFO, &context->settings, "destroying the communicator");
     queue_stop(&comm->queue);
     control_finish(context->control);
-    /* The verdict that ended the caller's call may not yet have woken the thread that asked for it.
-     */
+    /* Another thread may still be in thorring_comm_abort(), about to wake up for the verdict. */
     while (atomic_load(&comm->aborting) > 0)
         poll_for(NULL, 0, 100 * US);
     if (comm->engine)
@@ -209,7 +212,7 @@ thorring_status comm_make(const struct settings *settings, const struct membersh
     if (status == THORRING_OK)
         return THORRING_OK;
     *made = NULL;
-    if (dismantle(comm))
+    if (free_comm(comm))
         return status;
     const thorring_verdict verdict = *thorring_last_verdict();
     text_append(error->message, sizeof error->message,
@@ -225,7 +228,7 @@ thorring_status thorring_comm_create(const thorring_config *config, thorring_com
     if (!created)
         return publish_result(
             NULL,
-            FAIL(&error, THORRING_INVALID_ARGUMENT, "there is nowhere to put the communicator"),
+            FAIL(&error, THORRING_INVALID_ARGUMENT, "the pointer for the new communicator is NULL"),
             &error);
     *created = NULL;
     TRY(publish_result(NULL, settings_read(config, &settings, &error), &error));
@@ -249,7 +252,7 @@ void thorring_comm_abort(thorring_comm *comm, const char *reason)
 
 thorring_status thorring_comm_destroy(thorring_comm *comm)
 {
-    if (!comm || dismantle(comm))
+    if (!comm || free_comm(comm))
         return THORRING_OK;
     struct error error;
     error_format(

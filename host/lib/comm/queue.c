@@ -11,19 +11,19 @@ static unsigned ticket_of(thorring_request request)
     return TICKET_CALLER + (unsigned)(request % MAX_CALLS_IN_FLIGHT);
 }
 
-/* Until its stream is ready a rank has not entered the call, and the others wait for it as for any
- * late rank. */
+/* A rank enters the call only when the caller's stream is ready. Until then the other ranks wait
+ * for it as they would for any late rank. */
 static thorring_status await_stream(struct engine_context *context, thorring_request request,
                                     struct error *error)
 {
-    uint64_t patience_ns = context->settings.arrival_timeout_ns;
+    uint64_t timeout_ns = context->settings.arrival_timeout_ns;
     thorring_status status = engine_await(context, &context->gpu->device, ticket_of(request),
-                                          now_ns() + patience_ns, error);
+                                          now_ns() + timeout_ns, error);
     if (status != THORRING_IN_PROGRESS)
         return status;
     error_format(error, THORRING_TIMEOUT,
                  "absent, because the work queued on the call's stream has not finished after %g s",
-                 to_seconds(patience_ns));
+                 to_seconds(timeout_ns));
     return blame(error, THORRING_FAILURE_ABSENT, (int)context->settings.rank);
 }
 
@@ -39,7 +39,7 @@ static thorring_status run_engine(thorring_comm *comm, const struct call *call, 
     thorring_status status = comm->engine->ops->run(comm->engine, call, error);
     timing->ended_ns = status == THORRING_OK ? now_ns() : 0;
     trace_end(&range);
-    control_count_looks(comm->context.control, timing);
+    control_count_samples(comm->context.control, timing);
     return status;
 }
 
@@ -87,7 +87,7 @@ static bool a_stream_is_busy(thorring_comm *comm)
     return busy;
 }
 
-/* What callers queued before their calls may still be writing the buffers. */
+/* Waits for the work that callers queued before their calls, which may still write the buffers. */
 static bool drain_callers_streams(thorring_comm *comm, uint64_t deadline_ns)
 {
     while (a_stream_is_busy(comm)) {
@@ -98,7 +98,7 @@ static bool drain_callers_streams(thorring_comm *comm, uint64_t deadline_ns)
     return true;
 }
 
-static void wind_down(thorring_comm *comm, struct error *error)
+static void stop_after_failure(thorring_comm *comm, struct error *error)
 {
     const uint64_t timeout_ns = comm->context.settings.abort_timeout_ns;
     control_fail(comm->context.control, error);
@@ -120,7 +120,7 @@ static void wind_down(thorring_comm *comm, struct error *error)
         to_seconds(timeout_ns));
 }
 
-/* Needs the lock, and gives it up meanwhile. */
+/* Runs the oldest unfinished call. Call with the lock held; it is released while the call runs. */
 static void run_next(thorring_comm *comm)
 {
     struct queue *queue = &comm->queue;
@@ -130,7 +130,7 @@ static void run_next(thorring_comm *comm)
     pthread_mutex_unlock(&queue->lock);
     thorring_status status = perform(comm, request, &error);
     if (status != THORRING_OK)
-        wind_down(comm, &error);
+        stop_after_failure(comm, &error);
     pthread_mutex_lock(&queue->lock);
     queue->running = false;
     if (status == THORRING_OK) {

@@ -1,9 +1,9 @@
 /* The survivors of a failure make a new communicator, with the lowest of them as its rank 0.
  *
- * Each works out the survivors for itself, and the list goes into the key, so only ranks with the
- * same list can meet. Each watches the others' beacons meanwhile, and starts again when one goes
- * out. The survivors must be a majority of the job's first world: any two such groups share a rank,
- * so no two can both go on. */
+ * Each rank works out the list of survivors for itself. The list is hashed into the handshake key,
+ * so only ranks with the same list can meet. Meanwhile each rank watches the others' beacons (see
+ * bootstrap/membership.h), and starts again when one closes. The survivors must be a majority of
+ * the job's first world: any two such groups share a rank, so no two can both go on. */
 #include "base/thread.h"
 #include "lib/comm/allocator.h"
 #include "lib/comm/comm.h"
@@ -13,159 +13,157 @@
 #include <sodium.h>
 #include <sys/epoll.h>
 
-/* Ranks that are a moment behind still have the last list. */
+/* The pause before another attempt, in which slower ranks can update their list of survivors. */
 #define RETRY_NS (10 * MS)
 
-struct regrouping {
+struct shrink {
     thorring_comm *failed;
     unsigned count;
     unsigned survivors[THORRING_MAX_RANKS]; /* ranks of the failed communicator, in order */
-    int probes[THORRING_MAX_RANKS];         /* by those ranks */
-    int lookout;                            /* readable when a probe has broken */
+    int probes[THORRING_MAX_RANKS];         /* connections to the beacons, indexed by old rank */
+    int probe_epoll;                        /* an epoll descriptor, readable when a probe breaks */
     uint64_t changed_ns;
 };
 
-static void drop(struct regrouping *regrouping, unsigned rank)
+static void drop(struct shrink *shrink, unsigned rank)
 {
     unsigned kept = 0;
-    for (unsigned i = 0; i < regrouping->count; i++)
-        if (regrouping->survivors[i] != rank)
-            regrouping->survivors[kept++] = regrouping->survivors[i];
-    regrouping->changed_ns = kept < regrouping->count ? now_ns() : regrouping->changed_ns;
-    regrouping->count = kept;
-    close_fd(&regrouping->probes[rank]);
+    for (unsigned i = 0; i < shrink->count; i++)
+        if (shrink->survivors[i] != rank)
+            shrink->survivors[kept++] = shrink->survivors[i];
+    shrink->changed_ns = kept < shrink->count ? now_ns() : shrink->changed_ns;
+    shrink->count = kept;
+    close_fd(&shrink->probes[rank]);
 }
 
-/* `ranks` turns the verdict's ranks into the failed communicator's. A link costs the rank at its
- * start, so that the job goes on even if the two can no longer reach each other. */
-static void drop_blamed(struct regrouping *regrouping, const thorring_verdict *verdict,
+/* `ranks` maps the verdict's ranks to those of the failed communicator. A failed link drops its
+ * sending rank, so that the job goes on even if the two ends can no longer reach each other. */
+static void drop_blamed(struct shrink *shrink, const thorring_verdict *verdict,
                         const unsigned *ranks)
 {
     for (int i = 0; i < verdict->culprit_count; i++)
-        drop(regrouping, ranks[verdict->culprits[i]]);
+        drop(shrink, ranks[verdict->culprits[i]]);
     if (verdict->link_from >= 0)
-        drop(regrouping, ranks[verdict->link_from]);
+        drop(shrink, ranks[verdict->link_from]);
     if (verdict->kind == THORRING_FAILURE_EXCLUDED)
-        drop(regrouping, regrouping->failed->context.settings.rank);
+        drop(shrink, shrink->failed->context.settings.rank);
 }
 
-static thorring_status watch_beacons(struct regrouping *regrouping, struct error *error)
+static thorring_status watch_beacons(struct shrink *shrink, struct error *error)
 {
-    const struct engine_context *context = &regrouping->failed->context;
-    if ((regrouping->lookout = epoll_create1(EPOLL_CLOEXEC)) < 0)
+    const struct engine_context *context = &shrink->failed->context;
+    if ((shrink->probe_epoll = epoll_create1(EPOLL_CLOEXEC)) < 0)
         return FAIL_ERRNO(error, "cannot watch the other ranks");
-    for (unsigned i = regrouping->count; i-- > 0;) {
-        const unsigned rank = regrouping->survivors[i];
+    for (unsigned i = shrink->count; i-- > 0;) {
+        const unsigned rank = shrink->survivors[i];
         if (rank == context->settings.rank)
             continue;
-        int fd = regrouping->probes[rank] =
-            socket_connect(&(struct route){regrouping->failed->membership.addresses[rank],
+        int fd = shrink->probes[rank] =
+            socket_connect(&(struct route){shrink->failed->membership.addresses[rank],
                                            context->roster->members[rank].beacon_port});
         if (fd < 0)
-            drop(regrouping, rank);
+            drop(shrink, rank);
         else if (!socket_keep_alive(fd, context->settings.timeout_ns) ||
-                 epoll_ctl(regrouping->lookout, EPOLL_CTL_ADD, fd,
+                 epoll_ctl(shrink->probe_epoll, EPOLL_CTL_ADD, fd,
                            &(struct epoll_event){EPOLLRDHUP, {.u32 = rank}}) < 0)
             return FAIL_ERRNO(error, "cannot watch the other ranks");
     }
     return THORRING_OK;
 }
 
-static thorring_status plan_rendezvous(struct regrouping *regrouping, struct settings *settings,
+static thorring_status plan_rendezvous(struct shrink *shrink, struct settings *settings,
                                        struct error *error)
 {
-    const thorring_comm *failed = regrouping->failed;
+    const thorring_comm *failed = shrink->failed;
     const struct member *members = failed->context.roster->members;
     const struct membership *membership = &failed->membership;
-    for (struct epoll_event event; epoll_wait(regrouping->lookout, &event, 1, 0) > 0;)
-        drop(regrouping, event.data.u32);
+    for (struct epoll_event event; epoll_wait(shrink->probe_epoll, &event, 1, 0) > 0;)
+        drop(shrink, event.data.u32);
     uint8_t list[THORRING_MAX_RANKS];
     *settings = failed->context.settings;
-    settings->rank = settings->world = regrouping->count;
-    for (unsigned i = 0; i < regrouping->count; i++) {
-        list[i] = members[regrouping->survivors[i]].first_rank;
+    settings->rank = settings->world = shrink->count;
+    for (unsigned i = 0; i < shrink->count; i++) {
+        list[i] = members[shrink->survivors[i]].first_rank;
         settings->rank = list[i] == membership->first_rank ? i : settings->rank;
     }
-    if (settings->rank == regrouping->count || 2 * regrouping->count <= membership->first_world) {
+    if (settings->rank == shrink->count || 2 * shrink->count <= membership->first_world) {
         error_format(error, THORRING_PEER_LOST,
-                     settings->rank == regrouping->count
+                     settings->rank == shrink->count
                          ? "%s cannot go on: the failure has excluded it"
                          : "%s cannot go on: %u ranks are left of %u, and that is no majority",
-                     failed->context.failure.who, regrouping->count, membership->first_world);
+                     failed->context.failure.who, shrink->count, membership->first_world);
         return THORRING_PEER_LOST;
     }
-    const unsigned leader = regrouping->survivors[0];
+    const unsigned leader = shrink->survivors[0];
     const in_addr_t address = membership->addresses[leader];
-    crypto_generichash(settings->key, KEY_BYTES, list, regrouping->count, membership->key,
-                       KEY_BYTES);
+    crypto_generichash(settings->key, KEY_BYTES, list, shrink->count, membership->key, KEY_BYTES);
     snprintf(settings->rendezvous, sizeof settings->rendezvous, "%s:%u",
              membership->on_loopback                               ? "127.0.0.1"
              : settings->rank == 0 || address_is_loopback(address) ? "0.0.0.0"
                                                                    : address_text(address).text,
              members[leader].reserved_port);
     settings->on_listening = NULL;
-    settings->interruption = &regrouping->lookout;
+    settings->interruption = &shrink->probe_epoll;
     return THORRING_OK;
 }
 
-/* A rank that leaves a rendezvous may only have learnt of a death first, so no more is held against
- * anyone than having kept all the others waiting. Deaths show at the beacons. */
-static void learn_from(struct regrouping *regrouping, const unsigned *ranks,
-                       const struct error *error, uint64_t lasted_ns)
+/* Drops the ranks that made an attempt time out. Other failures drop nobody, because a rank that
+ * leaves the rendezvous may only have learnt of a death first. The beacons reveal deaths. */
+static void drop_after_timeout(struct shrink *shrink, const unsigned *ranks,
+                               const struct error *error, uint64_t lasted_ns)
 {
     if (error->status != THORRING_TIMEOUT ||
-        lasted_ns < regrouping->failed->context.settings.join_timeout_ns / 2)
+        lasted_ns < shrink->failed->context.settings.join_timeout_ns / 2)
         return;
     const thorring_verdict *verdict = thorring_last_verdict();
     if (verdict->kind == THORRING_FAILURE_NONE)
-        drop(regrouping, ranks[0]);
+        drop(shrink, ranks[0]);
     else
-        drop_blamed(regrouping, verdict, ranks);
+        drop_blamed(shrink, verdict, ranks);
 }
 
-static thorring_status regroup(struct regrouping *regrouping, thorring_comm **smaller,
-                               struct error *error)
+static thorring_status regroup(struct shrink *shrink, thorring_comm **smaller, struct error *error)
 {
-    const struct engine_context *context = &regrouping->failed->context;
+    const struct engine_context *context = &shrink->failed->context;
     unsigned ranks[THORRING_MAX_RANKS];
-    for (; regrouping->count < context->settings.world; regrouping->count++) {
-        regrouping->survivors[regrouping->count] = ranks[regrouping->count] = regrouping->count;
-        regrouping->probes[regrouping->count] = -1;
+    for (; shrink->count < context->settings.world; shrink->count++) {
+        shrink->survivors[shrink->count] = ranks[shrink->count] = shrink->count;
+        shrink->probes[shrink->count] = -1;
     }
-    drop_blamed(regrouping, &context->failure.verdict, ranks);
-    TRY(watch_beacons(regrouping, error));
-    for (regrouping->changed_ns = now_ns();; poll_for(NULL, 0, RETRY_NS)) {
+    drop_blamed(shrink, &context->failure.verdict, ranks);
+    TRY(watch_beacons(shrink, error));
+    for (shrink->changed_ns = now_ns();; poll_for(NULL, 0, RETRY_NS)) {
         struct settings settings;
         struct interfaces lanes;
-        TRY(plan_rendezvous(regrouping, &settings, error));
+        TRY(plan_rendezvous(shrink, &settings, error));
         TRY(interfaces_find(settings.lanes, &lanes, error));
-        memcpy(ranks, regrouping->survivors, sizeof ranks);
+        memcpy(ranks, shrink->survivors, sizeof ranks);
         LOG(INFO, &context->settings, "shrinking: trying to become rank %u of %u survivors",
             settings.rank, settings.world);
         const uint64_t start_ns = now_ns();
-        if (comm_make(&settings, &regrouping->failed->membership, smaller, error) == THORRING_OK)
+        if (comm_make(&settings, &shrink->failed->membership, smaller, error) == THORRING_OK)
             return THORRING_OK;
-        learn_from(regrouping, ranks, error, now_ns() - start_ns);
-        if (now_ns() - regrouping->changed_ns > 2 * settings.join_timeout_ns ||
+        drop_after_timeout(shrink, ranks, error, now_ns() - start_ns);
+        if (now_ns() - shrink->changed_ns > 2 * settings.join_timeout_ns ||
             error->status == THORRING_UNAVAILABLE || error->status == THORRING_NO_MEMORY)
             return error->status;
     }
 }
 
-/* The calling thread may never have chosen a device. */
+/* Makes the GPU current first, because the calling thread may never have chosen a device. */
 static thorring_status regroup_on_same_gpu(thorring_comm *failed, thorring_comm **smaller,
                                            struct error *error)
 {
     struct gpu *gpu = failed->context.gpu;
-    struct regrouping regrouping = {failed, .lookout = -1};
+    struct shrink shrink = {failed, .probe_epoll = -1};
     if (gpu)
         TRY(gpu->ops->push_context(gpu, error));
-    thorring_status status = regroup(&regrouping, smaller, error);
+    thorring_status status = regroup(&shrink, smaller, error);
     if (gpu)
         gpu->ops->pop_context(gpu);
     for (unsigned rank = 0; rank < failed->context.settings.world; rank++)
-        close_fd(&regrouping.probes[rank]);
-    close_fd(&regrouping.lookout);
+        close_fd(&shrink.probes[rank]);
+    close_fd(&shrink.probe_epoll);
     return status;
 }
 
@@ -179,7 +177,7 @@ thorring_status thorring_comm_shrink(thorring_comm *failed, thorring_comm **smal
                               FAIL(&error, THORRING_INVALID_ARGUMENT,
                                    "only a communicator that has failed can be shrunk"),
                               &error);
-    /* This stops the engine, if no call has yet. */
+    /* The barrier fails at once, and stops the engine if no earlier call has done so. */
     thorring_status status = thorring_barrier(failed) == THORRING_BUFFERS_IN_USE
                                  ? comm_await_idle(failed, &error)
                                  : THORRING_OK;

@@ -8,7 +8,7 @@
 
 struct queued_call {
     struct call call;
-    bool marked; /* it waits for a mark on the caller's stream */
+    bool marked; /* the call waits for an event recorded on the caller's stream */
 };
 
 /* Requests are numbered from 1, and request n is at n % MAX_CALLS_IN_FLIGHT. */
@@ -23,7 +23,7 @@ struct queue {
     pthread_cond_t done;
     uint64_t submitted;
     uint64_t finished;
-    uint64_t succeeded; /* failure sticks, so these are the first requests */
+    uint64_t succeeded; /* requests 1 to this one succeeded; after a failure, all later ones fail */
     bool running;
     bool stopping;
     struct error failure;          /* what every later request reports */

@@ -1,4 +1,4 @@
-/* A communicator's verdict. It sticks, and it wakes everything that waits. */
+/* A communicator's verdict. Once raised it is permanent, and it wakes every waiting thread. */
 #pragma once
 
 #include "base/error.h"
@@ -7,7 +7,7 @@
 
 struct failure {
     atomic_bool raised;
-    struct error error; /* this and the verdict are constant once raised */
+    struct error error; /* the error and the verdict never change once raised */
     thorring_verdict verdict;
     char who[96]; /* this rank, as messages name it */
     int wakeup;   /* readable once raised */
@@ -18,12 +18,12 @@ void failure_close(struct failure *failure);
 /* The control thread calls it once, after filling in the error and the verdict. */
 void failure_raise(struct failure *failure);
 
-/* THORRING_OK, or the failure, which is copied to `error`. */
+/* Returns THORRING_OK, or the failure's status after copying the failure to `error`. */
 thorring_status failure_check(struct failure *failure, struct error *error);
-/* The same, after waiting up to `timeout_ns` for one. */
+/* Like failure_check(), but first waits up to `timeout_ns` for a failure. */
 thorring_status failure_wait(struct failure *failure, uint64_t timeout_ns, struct error *error);
 
-/* The same, for a caller that has nothing else left to wait for. */
+/* Waits without a deadline until the failure is raised, and returns it. */
 thorring_status failure_await(struct failure *failure, struct error *error);
 
 static inline bool failure_raised(struct failure *failure)

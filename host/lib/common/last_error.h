@@ -1,4 +1,4 @@
-/* What each thread's last failed call said. */
+/* The error and the verdict of each thread's last failed call. */
 #pragma once
 
 #include "base/error.h"

@@ -6,6 +6,19 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The defaults, which thorring.h documents. */
+#define DEFAULT_TIMEOUT_NS (10 * SECOND)
+#define DEFAULT_ABORT_TIMEOUT_NS (5 * SECOND)
+#define DEFAULT_JOIN_TIMEOUT_NS (60 * SECOND)
+#define DEFAULT_SEGMENT_BYTES MIB
+enum { DEFAULT_SOCKETS_PER_LANE = 2 };
+
+/* NCCL's own limits. */
+enum { NCCL_MAX_THREADS = 16, NCCL_MAX_SOCKETS = 64, NCCL_MAX_CHANNELS = 64 };
+
+/* Longer timeouts are cut to a century, so that adding a clock reading cannot overflow. */
+#define CENTURY_MS UINT64_C(3155760000000)
+
 #define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 
 static void derive_key(struct settings *settings, const char *secret, size_t bytes)
@@ -22,7 +35,7 @@ static thorring_status read_secret_file(const char *path, struct settings *setti
     char secret[4096];
     size_t end = fread(secret, 1, sizeof secret, file);
     fclose(file);
-    /* What an editor adds is not part of the secret. */
+    /* A byte order mark and trailing newlines, which editors add, are not part of the secret. */
     size_t start = end >= 3 && memcmp(secret, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     while (end > start && (secret[end - 1] == '\n' || secret[end - 1] == '\r'))
         end--;
@@ -47,18 +60,18 @@ static thorring_status read_secret(const char *secret, struct settings *settings
                    "THORRING_SECRET_FILE (mpirun passes a variable on with -x NAME)");
 }
 
-/* NCCL would change a value beyond its limits and go on, so that a report would state another
- * setting than the one that ran. */
+/* NCCL silently clamps a value that is beyond its limits. A report would then show a setting that
+ * was not the one used, so such values are refused. */
 static thorring_status check_nccl_tuning(const thorring_config *config, struct error *error)
 {
     const uint64_t buffer = config->nccl_buffer_bytes;
     const uint64_t threads = config->nccl_threads ? config->nccl_threads : TUNED_NCCL_THREADS;
     const uint64_t sockets = config->nccl_sockets ? config->nccl_sockets : TUNED_NCCL_SOCKETS;
-    if (threads > 16 || threads * sockets > 64)
+    if (threads > NCCL_MAX_THREADS || threads * sockets > NCCL_MAX_SOCKETS)
         return INVALID("NCCL takes at most 16 socket threads, and 64 sockets for all of them "
                        "together, not %" PRIu64 " threads with %" PRIu64 " sockets each",
                        threads, sockets);
-    if (config->nccl_channels > 64)
+    if (config->nccl_channels > NCCL_MAX_CHANNELS)
         return INVALID("NCCL takes at most 64 channels, not %" PRIu64, config->nccl_channels);
     if (buffer && (buffer < 64 * KIB || buffer > 1024 * MIB || (buffer & (buffer - 1)) != 0))
         return INVALID("NCCL's buffer size must be a power of two from 64 KiB to 1 GiB, such as "
@@ -75,12 +88,13 @@ static thorring_status check(const thorring_config *config, struct error *error)
     if (config->rank < 0 || config->rank >= config->world)
         return INVALID("rank %d is outside a world of %d", config->rank, config->world);
     if (config->world > 1 && !config->rendezvous)
-        return INVALID("a world of %d ranks needs a rendezvous", config->world);
+        return INVALID("a world of %d ranks needs a rendezvous, which is rank 0's HOST:PORT",
+                       config->world);
     if (!thorring_engine_name(config->engine) || !thorring_device_name(config->device) ||
         !thorring_path_name(config->path) || !thorring_compress_name(config->compress))
         return INVALID("unknown engine, device, path or compression");
     if (config->compress == THORRING_COMPRESS_ON && engine_is_nccl(config->engine))
-        return INVALID("NCCL cannot compress");
+        return INVALID("NCCL cannot compress; turn compression off, or choose another engine");
     if (config->path == THORRING_PATH_PEER && !engine_is_nccl(config->engine) &&
         (config->engine != THORRING_ENGINE_RING || config->compress != THORRING_COMPRESS_OFF))
         return INVALID("the peer path is for the ring engine, without compression");
@@ -88,7 +102,8 @@ static thorring_status check(const thorring_config *config, struct error *error)
         return INVALID("the %s path is for the CUDA device, not the CPU",
                        thorring_path_name(config->path));
     if (config->link_rate_bps && engine_is_nccl(config->engine))
-        return INVALID("NCCL cannot pace itself to a link rate");
+        return INVALID(
+            "NCCL cannot pace itself to a link rate; remove the rate, or choose another engine");
     if (config->sockets_per_lane > MAX_SOCKETS_PER_LANE)
         return INVALID("a lane takes at most %d sockets", MAX_SOCKETS_PER_LANE);
     if (config->segment_bytes % 16 != 0 || config->segment_bytes > 64 * MIB)
@@ -98,8 +113,7 @@ static thorring_status check(const thorring_config *config, struct error *error)
 
 static uint64_t duration_ns(uint64_t ms, uint64_t default_ns)
 {
-    /* A century stands for "never", and leaves room to add a clock reading. */
-    return ms ? min_u64(ms, UINT64_C(3155760000000)) * MS : default_ns;
+    return ms ? min_u64(ms, CENTURY_MS) * MS : default_ns;
 }
 
 thorring_status settings_read(const thorring_config *given, struct settings *settings,
@@ -120,14 +134,15 @@ thorring_status settings_read(const thorring_config *given, struct settings *set
         .device = config.device,
         .path = config.path,
         .compress = config.compress,
-        .sockets_per_lane = config.sockets_per_lane ? config.sockets_per_lane : 2,
-        .segment_bytes = config.segment_bytes ? config.segment_bytes : MIB,
+        .sockets_per_lane =
+            config.sockets_per_lane ? config.sockets_per_lane : DEFAULT_SOCKETS_PER_LANE,
+        .segment_bytes = config.segment_bytes ? config.segment_bytes : DEFAULT_SEGMENT_BYTES,
         .link_rate_bps = config.link_rate_bps,
-        .timeout_ns = duration_ns(config.timeout_ms, 10 * SECOND),
+        .timeout_ns = duration_ns(config.timeout_ms, DEFAULT_TIMEOUT_NS),
         .arrival_timeout_ns =
             duration_ns(config.arrival_timeout_ms, DEFAULT_ARRIVAL_TIMEOUT_MS * MS),
-        .abort_timeout_ns = duration_ns(config.abort_timeout_ms, 5 * SECOND),
-        .join_timeout_ns = duration_ns(config.join_timeout_ms, 60 * SECOND),
+        .abort_timeout_ns = duration_ns(config.abort_timeout_ms, DEFAULT_ABORT_TIMEOUT_NS),
+        .join_timeout_ns = duration_ns(config.join_timeout_ms, DEFAULT_JOIN_TIMEOUT_NS),
         .nccl = {config.nccl_buffer_bytes, config.nccl_threads, config.nccl_sockets,
                  (unsigned)config.nccl_channels},
         .on_listening = config.on_listening,

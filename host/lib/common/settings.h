@@ -40,8 +40,8 @@ struct settings {
     const int *interruption; /* a descriptor that ends the set-up once it is readable, or NULL */
 };
 
-/* Whether the communicator being set up is one of survivors. */
-static inline bool settings_regroup(const struct settings *settings)
+/* Whether this communicator is being set up by thorring_comm_shrink(). */
+static inline bool settings_for_shrink(const struct settings *settings)
 {
     return settings->interruption != NULL;
 }

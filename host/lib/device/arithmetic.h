@@ -43,7 +43,7 @@ HOST_DEVICE float extend_mean(float mean, float value, float hop)
     float result = (mean * (hop - 1) + value) / hop;
     if (f32_is_finite(result))
         return result;
-    /* Scaled down by twice the largest world, finite inputs cannot overflow. */
+    /* The sum overflowed. Scaled down by twice the largest world size, finite inputs cannot. */
     const float down = 1.0F / (2 * THORRING_MAX_RANKS);
     result = (mean * down * (hop - 1) + value * down) / hop;
     if (!f32_is_finite(result))
@@ -51,7 +51,8 @@ HOST_DEVICE float extend_mean(float mean, float value, float hop)
     return fminf(fmaxf(result * (2 * THORRING_MAX_RANKS), -FLT_MAX), FLT_MAX);
 }
 
-/* `theirs` covers `hop - 1` ranks. Min and max pass a NaN on, and put -0 below +0. */
+/* Combines `theirs`, the result of `hop - 1` ranks, with this rank's value. Min and max propagate a
+ * NaN, and order -0 below +0. */
 HOST_DEVICE float combine_floats(thorring_op op, float theirs, float mine, float hop)
 {
     if (op == THORRING_SUM)

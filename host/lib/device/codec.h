@@ -7,9 +7,9 @@
 #include "base/base.h"
 
 enum {
-    TILE_BYTES = 4096,      /* as a length, a tile that is not packed; 0 is one of zeros */
-    TILE_BLOCK_BYTES = 512, /* its values share a centre */
-    TILE_GROUP_BYTES = 128, /* left out if it is all zeros */
+    TILE_BYTES = 4096,      /* a length of TILE_BYTES means unpacked, and 0 means all zeros */
+    TILE_BLOCK_BYTES = 512, /* the values of a block share one central exponent */
+    TILE_GROUP_BYTES = 128, /* a group is left out if it is all zeros */
     TILE_BLOCKS = TILE_BYTES / TILE_BLOCK_BYTES,
     TILE_GROUPS = TILE_BYTES / TILE_GROUP_BYTES,
     TILE_HEADER_BYTES = 4 + TILE_BLOCKS,
@@ -19,7 +19,7 @@ enum {
 /* Where the parts of a packed tile begin, in bytes. Signs and fractions follow the header. */
 struct tile_layout {
     unsigned values;
-    unsigned low_halves; /* of 4-byte values */
+    unsigned low_halves; /* the lower 16 bits of 4-byte values */
     unsigned parities;
     unsigned stream;
 };
@@ -33,7 +33,7 @@ HOST_DEVICE struct tile_layout tile_layout_of(unsigned groups, unsigned element_
     return layout;
 }
 
-/* These three take a value's upper 16 bits apart, and put them together. */
+/* These three split a value's upper 16 bits into the exponent and the rest, and join them again. */
 HOST_DEVICE uint8_t exponent_of(uint16_t upper)
 {
     return (uint8_t)(upper >> 7);
@@ -49,8 +49,9 @@ HOST_DEVICE uint16_t upper_of(uint8_t exponent, uint8_t remainder)
     return (uint16_t)((remainder & 0x80) << 8 | exponent << 7 | (remainder & 0x7F));
 }
 
-/* From the exponents that are not 0. Their tail is on the low side, so their peak is above their
- * mean. The largest exponents would mislead: real gradients have columns of outliers. */
+/* Estimates a block's commonest exponent from the sum and the count of its nonzero exponents. They
+ * have a long tail on the low side, so the peak lies above the mean. The maximum would be a poor
+ * guide, because real gradients have columns of outliers. */
 HOST_DEVICE uint8_t centre_of(unsigned sum, unsigned count)
 {
     return (uint8_t)(count ? (4 * sum + 5 * count) / (4 * count) : 0);
@@ -62,7 +63,8 @@ HOST_DEVICE uint8_t zigzag(uint8_t exponent, uint8_t centre)
     return (uint8_t)((uint8_t)(difference + difference) ^ (difference >= 128 ? 255 : 0));
 }
 
-/* Exponents in order of their distance from the centre, with 0 moved near the front. */
+/* Numbers the exponents by their distance from the centre. Exponent 0 is common, so its symbol is
+ * at most ZERO_SYMBOL. */
 HOST_DEVICE uint8_t symbol_of(uint8_t exponent, uint8_t centre)
 {
     uint8_t natural = zigzag(0, centre);

@@ -16,17 +16,18 @@ enum {
     TICKET_INBOUND = 0,
     TICKET_OUTBOUND = TICKET_INBOUND + MAX_SLOTS,
     TICKET_WHOLE_CALL = TICKET_OUTBOUND + MAX_SLOTS,
-    TICKET_CALLER = TICKET_WHOLE_CALL + 1, /* marks on callers' streams */
+    TICKET_CALLER = TICKET_WHOLE_CALL + 1, /* events recorded on callers' streams */
     TICKETS = TICKET_CALLER + MAX_CALLS_IN_FLIGHT
 };
 
-/* One piece of memory as sockets see it and as the device does; NULL where one cannot. */
+/* The host's and the device's address of one piece of memory. An address is NULL if that side
+ * cannot reach the memory. */
 struct buffer {
     char *host;
     char *device;
 };
 
-/* The address by which its owner knows it. */
+/* Returns the address that the caller of the library uses. */
 static inline char *buffer_address(struct buffer buffer)
 {
     return buffer.host ? buffer.host : buffer.device;
@@ -41,21 +42,22 @@ struct reduction {
     uint64_t count;
     thorring_dtype dtype;
     thorring_op op;
-    unsigned hop;          /* how many ranks the result covers, from 2 */
-    unsigned more;         /* how many inputs follow `theirs` */
-    unsigned after;        /* how many of all those come after `mine` */
-    uint64_t stride_bytes; /* from one of them to the next */
+    unsigned hop;          /* the number of ranks that the result covers; at least 2 */
+    unsigned more;         /* the number of further inputs that follow `theirs` in memory */
+    unsigned after;        /* inputs added after `mine`, to keep the sum in rank order */
+    uint64_t stride_bytes; /* the distance from one of those inputs to the next */
 };
 
-/* Makes a reduction take and give packed tiles: each table has its buffer's lengths, or is NULL if
- * that is plain. Packed inputs may be spoilt. With no `theirs`, `mine` is passed on as it is. */
+/* Lets a reduction read and write packed tiles. Each table holds the tile lengths of one buffer, or
+ * is NULL if that buffer is not packed. Packed inputs may be overwritten. If the reduction has no
+ * `theirs`, the values of `mine` pass through unchanged. */
 struct packing {
     uint16_t *out;
     const uint16_t *mine;
     const uint16_t *theirs;
-    uint16_t *malformed; /* set to 1 if a tile makes no sense */
-    uint64_t stride;     /* between the tables of several inputs */
-    uint64_t head_bytes; /* before the first tile; these and what follows the last are plain */
+    uint16_t *malformed; /* set to 1 if a tile cannot be unpacked */
+    uint64_t stride;     /* the distance between the tables of consecutive inputs */
+    uint64_t head_bytes; /* unpacked bytes before the first tile; the tail is unpacked too */
     uint64_t tiles;
 };
 
@@ -69,7 +71,8 @@ struct work {
     struct packing packing;
 };
 
-/* Which of `theirs` has this turn, from 0 to `more + 1`; -1 for `mine`. */
+/* Returns which input is added at step `turn`, which runs from 0 to `more + 1`: an index into
+ * `theirs`, or -1 for `mine`. */
 HOST_DEVICE int reduction_input(unsigned more, unsigned after, unsigned turn)
 {
     const unsigned own = more + 1 - after;
@@ -83,7 +86,7 @@ HOST_DEVICE const char *reduction_bytes(const struct reduction *reduction, unsig
                      : (const char *)reduction->theirs + input * reduction->stride_bytes;
 }
 
-/* How many ranks are covered once the input of this turn is in. */
+/* Returns how many ranks the result covers once the input of step `turn` has been added. */
 HOST_DEVICE float reduction_hop(const struct reduction *reduction, unsigned turn)
 {
     return (float)(reduction->hop - reduction->more - 1 + turn);
@@ -99,7 +102,8 @@ static inline struct reduction reduction_part(struct reduction whole, uint64_t o
     return whole;
 }
 
-/* The plain elements before the tiles, which with no tiles may be all, or those after them. */
+/* Returns the part of the reduction before the tiles or, with `is_tail`, the part after them. If
+ * there are no tiles, these two parts cover everything. */
 static inline struct reduction work_edge(const struct work *work, bool is_tail)
 {
     const uint64_t start = work->packing.head_bytes + work->packing.tiles * TILE_BYTES;

@@ -23,7 +23,7 @@ thorring_status pages_map(uint64_t bytes, void **memory, struct error *error)
         munmap(mapped, before);
     munmap(mapped + before + length, HUGE_PAGE_BYTES - before);
     *memory = mapped + before;
-    madvise(*memory, length, MADV_HUGEPAGE); /* a wish: small pages work too */
+    madvise(*memory, length, MADV_HUGEPAGE); /* only a hint: small pages work too */
     return THORRING_OK;
 }
 

@@ -11,7 +11,7 @@ thorring_status pages_map(uint64_t bytes, void **memory, struct error *error);
 /* Makes every page resident now, so that no step pays for it. */
 void pages_touch(void *memory, uint64_t bytes);
 void pages_unmap(void *memory, uint64_t bytes);
-/* How much pages_map() really maps. */
+/* Returns the number of bytes that pages_map() really maps. */
 uint64_t pages_round_up(uint64_t bytes);
 
 #ifdef __cplusplus

@@ -5,17 +5,21 @@
 #include "base/trace.h"
 #include "lib/common/log.h"
 
-thorring_status engine_give_way(struct engine_context *context, thorring_path path,
-                                struct error *error)
+/* The shortest sleep lasts about 60 us, so a wait spins at first. After that it sleeps for 1% of
+ * the time waited so far, which bounds how late it ends. */
+#define SPIN_NS (500 * US)
+
+thorring_status engine_fall_back(struct engine_context *context, thorring_path path,
+                                 struct error *error)
 {
-    /* A GPU that is busy for too long says nothing about the path. */
+    /* A timeout means that the GPU was busy, not that the path is unusable. */
     if (error->status == THORRING_TIMEOUT)
         return THORRING_TIMEOUT;
     if (context->settings.path == path)
         return FAIL(error, THORRING_UNAVAILABLE, "the %s path is unavailable: %s",
                     thorring_path_name(path), error->message);
-    notes_add(&context->notes, "the %s path gave way to staged: %s", thorring_path_name(path),
-              error->message);
+    notes_add(&context->notes, "the %s path is unavailable, so the staged path is used: %s",
+              thorring_path_name(path), error->message);
     return THORRING_OK;
 }
 
@@ -30,9 +34,8 @@ void engine_adopt_thread(struct engine_context *context, const char *name)
 
 thorring_status engine_pause(struct engine_context *context, uint64_t since_ns, struct error *error)
 {
-    /* The shortest sleep lasts some 60 us, so a young wait spins. Later ones overshoot by 1%. */
     uint64_t waited_ns = now_ns() - since_ns;
-    return failure_wait(&context->failure, waited_ns < 500 * US ? 0 : min_u64(waited_ns / 100, MS),
+    return failure_wait(&context->failure, waited_ns < SPIN_NS ? 0 : min_u64(waited_ns / 100, MS),
                         error);
 }
 
@@ -64,8 +67,11 @@ thorring_status engine_cut(struct engine_context *context, const struct planted_
                            const int *fds, unsigned count, struct error *error)
 {
     if (count == 0)
-        return FAIL(error, THORRING_UNAVAILABLE, "there is no socket to cut: its link uses none");
-    /* The receiver may be held up by another fault, and then never takes them. */
+        return FAIL(error, THORRING_UNAVAILABLE,
+                    "there is no socket to cut, because this rank's link does not use TCP; choose "
+                    "another fault");
+    /* Wait for the sockets to drain, but not for ever: another fault may have stopped the
+     * receiver. */
     uint64_t deadline_ns = now_ns() + context->settings.timeout_ns / 4;
     struct socket_sample sample;
     for (unsigned i = 0; i < count; i++)
@@ -86,7 +92,8 @@ bool engine_may_free(struct engine_context *context)
 bool engine_drain(struct engine_context *context, uint64_t deadline_ns)
 {
     struct gpu *gpu = context->gpu;
-    /* A stream that reports an error has lost its context, and runs nothing more. */
+    /* A stream that reports an error has lost its context and runs nothing more, so it counts as
+     * drained. */
     struct error ignored;
     while (gpu && gpu->ops->poll_all(gpu, &ignored) == THORRING_IN_PROGRESS) {
         if (now_ns() >= deadline_ns)

@@ -1,4 +1,4 @@
-/* Who runs an all-reduce or a broadcast: our own engines, or NCCL. */
+/* The interface of an engine, which runs all-reduces and broadcasts: one of ours, or NCCL. */
 #pragma once
 
 #include "gpu.h"
@@ -7,7 +7,7 @@
 #include "lib/transport/link.h"
 #include "lib/transport/socket.h"
 
-/* All that the communicator has made before its engine, and frees after it. */
+/* The state that the communicator sets up before its engine opens, and frees after it closes. */
 struct engine_context {
     struct settings settings;
     struct failure failure;
@@ -34,7 +34,7 @@ static inline struct link *link_from_left(const struct engine_context *context)
 struct planted_faults {
     bool any; /* some rank is a victim */
     bool any_cut;
-    bool is_victim; /* this one is */
+    bool is_victim; /* this rank is a victim */
     thorring_fault fault;
     thorring_comm *comm;
 };
@@ -52,10 +52,10 @@ struct engine_ops {
     /* Refuses buffers that the engine cannot use, before anything has begun. */
     thorring_status (*accept)(struct engine *engine, const struct call *call, struct error *error);
     thorring_status (*run)(struct engine *engine, const struct call *call, struct error *error);
-    /* After a failure: stops all use of callers' buffers. False if that was not done by the
-     * deadline, and then nothing may be freed until a later call succeeds. */
+    /* Stops all use of callers' buffers after a failure. Returns false if that is not done by the
+     * deadline. Nothing may then be freed until a later halt succeeds. */
     bool (*halt)(struct engine *engine, uint64_t deadline_ns);
-    /* Accepts a half-built engine. False as for `halt`. */
+    /* Frees the engine, even a partly built one. Returns false if it could not be halted. */
     bool (*close)(struct engine *engine);
     uint64_t (*sent_bytes)(struct engine *engine, unsigned lane);
     uint64_t (*sent_chunks)(struct engine *engine);
@@ -65,21 +65,24 @@ struct engine {
     const struct engine_ops *ops;
 };
 
-/* After `error` has kept us from a path: fails if it was forced, and otherwise notes the change. */
-thorring_status engine_give_way(struct engine_context *context, thorring_path path,
-                                struct error *error);
-/* The first thing that a thread of ours does before it uses the device. */
+/* Call this when `error` has made `path` unusable. It fails if the user asked for that path, and
+ * otherwise adds a note that the staged path is used instead. */
+thorring_status engine_fall_back(struct engine_context *context, thorring_path path,
+                                 struct error *error);
+/* Names one of the library's threads and makes the GPU current on it. Call it before the thread
+ * uses the device. */
 void engine_adopt_thread(struct engine_context *context, const char *name);
 /* Sleeps briefly between polls of a GPU, longer as the wait that began at `since_ns` grows. */
 thorring_status engine_pause(struct engine_context *context, uint64_t since_ns,
                              struct error *error);
-/* Waits for a device's ticket, the failure or the deadline, which gives THORRING_IN_PROGRESS. */
+/* Waits until a ticket's work is done or the job fails. Returns THORRING_IN_PROGRESS at the
+ * deadline. */
 thorring_status engine_await(struct engine_context *context, struct device *device, unsigned ticket,
                              uint64_t deadline_ns, struct error *error);
-/* The victim has come to its fault. Returns THORRING_OK if the call goes on. */
+/* Injects this rank's planted fault now. Returns THORRING_OK if the call should go on. */
 thorring_status engine_inject_fault(struct engine_context *context,
                                     const struct planted_faults *planted, struct error *error);
-/* The same for a cut, of these sockets, once they have delivered what they hold. */
+/* Cuts these sockets once they have delivered their data, and then injects the planted fault. */
 thorring_status engine_cut(struct engine_context *context, const struct planted_faults *planted,
                            const int *fds, unsigned count, struct error *error);
 

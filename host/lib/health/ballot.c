@@ -4,7 +4,8 @@
 
 #include <inttypes.h>
 
-enum { LONGEST_QUEUE = 4 };
+/* A rank lets at most this many lower ranks start a ballot first, which bounds its wait. */
+enum { MAX_RANKS_AHEAD = 4 };
 
 static bool is_majority(const struct monitor *monitor, unsigned count)
 {
@@ -14,7 +15,7 @@ static bool is_majority(const struct monitor *monitor, unsigned count)
 static void note_move(struct monitor *monitor)
 {
     monitor->ballot_ns = monitor->now_ns;
-    monitor->must_speak = true;
+    monitor->must_send = true;
 }
 
 static void accept_finding(struct monitor *monitor, const struct finding *finding)
@@ -26,17 +27,18 @@ static void accept_finding(struct monitor *monitor, const struct finding *findin
     note_move(monitor);
 }
 
+/* Promises any higher ballot that another rank has promised, and accepts its finding. */
 static void follow(struct monitor *monitor)
 {
     struct heartbeat *own = monitor->own;
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        if (said->promised > own->promised) {
-            own->promised = said->promised;
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        if (heartbeat->promised > own->promised) {
+            own->promised = heartbeat->promised;
             note_move(monitor);
         }
-        if (said->accepted == own->promised && said->accepted > own->accepted)
-            accept_finding(monitor, &said->finding);
+        if (heartbeat->accepted == own->promised && heartbeat->accepted > own->accepted)
+            accept_finding(monitor, &heartbeat->finding);
     }
 }
 
@@ -46,13 +48,14 @@ static bool can_vote(const struct monitor *monitor, unsigned rank)
            monitor_silence_ns(monitor, rank) <= monitor->settings->timeout_ns;
 }
 
-/* Waits grow with each round, so that a slow network ends in one ballot that is left to finish. */
-static void call_ballot(struct monitor *monitor)
+/* Starts a ballot once the lower ranks have had their turn. The wait grows with each round, so that
+ * even on a slow network one ballot finally gets the time to finish. */
+static void start_ballot(struct monitor *monitor)
 {
     struct heartbeat *own = monitor->own;
     uint64_t round = own->promised / THORRING_MAX_RANKS;
     uint64_t ahead = 0;
-    for (unsigned rank = 0; rank < own->rank && ahead < LONGEST_QUEUE; rank++)
+    for (unsigned rank = 0; rank < own->rank && ahead < MAX_RANKS_AHEAD; rank++)
         ahead += can_vote(monitor, rank) && monitor_is_fresh(monitor, rank);
     uint64_t wait_ns = 2 * monitor_beat_ns(monitor) * (round ? (ahead + 1) * round : ahead);
     if (monitor->now_ns < max_u64(monitor->suspected_ns, monitor->ballot_ns) + wait_ns)
@@ -62,6 +65,7 @@ static void call_ballot(struct monitor *monitor)
     note_move(monitor);
 }
 
+/* If this rank leads the current ballot and a majority has promised, proposes a finding. */
 static void lead(struct monitor *monitor, const struct finding *found)
 {
     struct heartbeat *own = monitor->own;
@@ -70,18 +74,19 @@ static void lead(struct monitor *monitor, const struct finding *found)
     unsigned promises = 0;
     uint64_t latest = 0;
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        promises += said->promised == own->promised;
-        if (said->promised == own->promised && said->accepted > latest) {
-            latest = said->accepted;
-            found = &said->finding;
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        promises += heartbeat->promised == own->promised;
+        if (heartbeat->promised == own->promised && heartbeat->accepted > latest) {
+            latest = heartbeat->accepted;
+            found = &heartbeat->finding;
         }
     }
     if (found && is_majority(monitor, promises))
         accept_finding(monitor, found);
 }
 
-/* A rank that gives up no longer vouches for any ballot, since its finding may be another. */
+/* Ends the vote. The rank withdraws from all ballots, because without a majority its verdict may
+ * differ from the finding that it accepted. */
 static void conclude(struct monitor *monitor, const struct finding *finding, bool agreed)
 {
     struct heartbeat *own = monitor->own;
@@ -90,27 +95,29 @@ static void conclude(struct monitor *monitor, const struct finding *finding, boo
     own->flags |= HAS_VERDICT | (agreed ? HAS_MAJORITY : 0);
 }
 
+/* Ends the vote if a majority has accepted one finding. Returns whether it did. */
 static bool learn(struct monitor *monitor)
 {
     const struct heartbeat *own = monitor->own;
     unsigned accepting = 0;
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        accepting += own->accepted && said->accepted == own->accepted;
-        if (said->flags & HAS_MAJORITY || is_majority(monitor, accepting)) {
-            conclude(monitor, &said->finding, true);
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        accepting += own->accepted && heartbeat->accepted == own->accepted;
+        if (heartbeat->flags & HAS_MAJORITY || is_majority(monitor, accepting)) {
+            conclude(monitor, &heartbeat->finding, true);
             return true;
         }
     }
     return false;
 }
 
+/* Whether too few ranks are left for a majority, or the vote has taken too long. */
 static bool is_hopeless(const struct monitor *monitor)
 {
     unsigned voters = 0;
     FOR_EACH_RANK(rank, monitor)
         voters += can_vote(monitor, rank);
-    uint64_t longest_ns = SECOND + 4 * monitor_beat_ns(monitor) * LONGEST_QUEUE;
+    uint64_t longest_ns = SECOND + 4 * monitor_beat_ns(monitor) * MAX_RANKS_AHEAD;
     return !is_majority(monitor, voters) || monitor->now_ns - monitor->suspected_ns > longest_ns;
 }
 
@@ -128,7 +135,7 @@ void ballot_advance(struct monitor *monitor, const struct finding *found)
     if (!wanted || !monitor->suspected_ns)
         monitor->suspected_ns = wanted ? monitor->now_ns : 0;
     if (wanted)
-        call_ballot(monitor);
+        start_ballot(monitor);
     lead(monitor, found);
     if (!learn(monitor) && wanted && is_hopeless(monitor))
         conclude(monitor, own->accepted ? &own->finding : found, false);

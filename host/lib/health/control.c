@@ -5,6 +5,11 @@
 
 #include <stdlib.h>
 
+/* An exchange is cut into pieces so that one piece from every rank fits in ALL_PIECES_BYTES. That
+ * bounds the buffers in a large world. */
+#define ALL_PIECES_BYTES (2 * MIB)
+#define MAX_PIECE_BYTES (256 * KIB)
+
 static thorring_status open_peers(struct control *control, int *fds, struct error *error)
 {
     size_t message_bytes = sizeof(struct message_header) + piece_capacity(control);
@@ -34,7 +39,7 @@ thorring_status control_start(struct control **created, const struct settings *s
     control->settings = settings;
     control->roster = roster;
     control->failure = failure;
-    control->piece_bytes = min_u64(2 * MIB / settings->world, 256 * KIB);
+    control->piece_bytes = min_u64(ALL_PIECES_BYTES / settings->world, MAX_PIECE_BYTES);
     control->watch.timeout_ns = settings->timeout_ns;
     control->wakeup = -1;
     pthread_mutex_init(&control->lock, NULL);
@@ -106,17 +111,17 @@ void control_leave(struct control *control)
 {
     pthread_mutex_lock(&control->lock);
     monitor_leave(&control->monitor);
-    if (control->monitor.some_leave)
+    if (control->monitor.some_rank_is_leaving)
         wakeup_signal(control->wakeup);
     pthread_mutex_unlock(&control->lock);
 }
 
-void control_count_looks(struct control *control, thorring_timing *timing)
+void control_count_samples(struct control *control, thorring_timing *timing)
 {
     pthread_mutex_lock(&control->lock);
-    timing->link_looks = control->looks;
-    timing->link_busy_looks = control->busy_looks;
-    control->looks = control->busy_looks = 0;
+    timing->link_looks = control->samples;
+    timing->link_busy_looks = control->busy_samples;
+    control->samples = control->busy_samples = 0;
     pthread_mutex_unlock(&control->lock);
 }
 
@@ -125,7 +130,7 @@ atomic_uint_fast64_t *control_moved_bytes(struct control *control)
     return &control->moved_bytes;
 }
 
-/* What may be the echo of another rank's fault is not held against this one. */
+/* An error that another rank's failure could have caused does not make this rank the culprit. */
 static thorring_failure kind_of(thorring_status status)
 {
     switch (status) {

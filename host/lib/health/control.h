@@ -1,5 +1,5 @@
-/* The control connections and the thread that serves them. That thread owns every deadline of a
- * running communicator: anything else that waits only has to watch the failure. */
+/* The control connections and the thread that serves them. That thread enforces every deadline of a
+ * running communicator, so any other thread that waits only has to watch `struct failure`. */
 #pragma once
 
 #include "lib/common/failure.h"
@@ -7,33 +7,33 @@
 
 struct control;
 
-/* Takes the descriptors out of `fds`. The communicator's set-up counts as entered. */
+/* Starts the thread, and takes over the descriptors in `fds`. The set-up counts as call 1. */
 thorring_status control_start(struct control **control, const struct settings *settings,
                               const struct roster *roster, int *fds, struct failure *failure,
                               struct error *error);
-/* Waits until no rank needs this one for a call that it has made, or for the verdict. Accepts NULL.
- */
+/* Waits until every rank has finished this rank's calls, or until a verdict. Accepts NULL. */
 void control_finish(struct control *control);
-/* Says goodbye. Accepts NULL. */
+/* Sends the last heartbeat, stops the thread and frees everything. Accepts NULL. */
 void control_stop(struct control *control);
 
-/* With NULL, the earlier observer is no longer called once this returns. */
+/* Sets the function that samples the engine. The previous one is never called after this
+ * returns. */
 void control_observe(struct control *control, observer *observe, void *engine);
 
 /* Returns the call's number. */
 uint64_t control_enter(struct control *control, const struct signature *signature);
 void control_leave(struct control *control);
-/* Fills in how often the link was looked at, and found busy, since the last time. */
-void control_count_looks(struct control *control, thorring_timing *timing);
+/* Stores how often the link was sampled, and how often it was busy, since the previous call. */
+void control_count_samples(struct control *control, thorring_timing *timing);
 /* Engines add to this as they make progress. */
 atomic_uint_fast64_t *control_moved_bytes(struct control *control);
 
-/* Within a call: rank r is sent the `bytes` at `input + r * stride`, and `output` takes `bytes`
- * from each rank. It also compares the ranks' signatures. A stride of 0 is an all-gather, and 0
- * bytes a barrier. */
+/* An all-to-all within the current call. Rank r is sent the `bytes` at `input + r * stride`, and
+ * `output` receives `bytes` from each rank. It also compares the ranks' signatures. With a stride
+ * of 0 it is an all-gather, and with 0 bytes a barrier. */
 thorring_status control_exchange(struct control *control, const void *input, uint64_t stride,
                                  void *output, uint64_t bytes, struct error *error);
 
-/* Tells the job what went wrong on this rank, waits for the verdict, and replaces `error` with it.
- * This rank's name goes before the message. */
+/* Reports this rank's error to the job, waits for the verdict, and replaces `error` with the
+ * verdict. The message is prefixed with this rank's name. */
 thorring_status control_fail(struct control *control, struct error *error);

@@ -1,4 +1,4 @@
-/* The control plane's insides, shared by its thread and by the exchange that callers run. */
+/* The state that the control thread shares with the threads that run an exchange. */
 #pragma once
 
 #include "lib/common/failure.h"
@@ -7,10 +7,11 @@
 
 #include <pthread.h>
 
-/* How much of an outbox heartbeats may fill. A rank's last one has room of its own. */
+/* The part of an outbox that heartbeats may fill. The last heartbeat has extra room reserved. */
 #define HEARTBEAT_ROOM (8 * sizeof(struct heartbeat))
 
-/* A rank sends its next piece only once it has everyone's last, so it is at most two ahead. */
+/* A rank sends its next piece only after it has every peer's previous piece, so it is at most two
+ * pieces ahead. */
 enum { PIECES_AHEAD = 2 };
 
 struct peer {
@@ -32,15 +33,15 @@ struct control {
     int wakeup;
 
     pthread_mutex_t lock; /* guards all that follows */
-    pthread_cond_t news;  /* a piece has come, or the verdict, or a chance to leave */
+    pthread_cond_t news;  /* signalled on a piece, a verdict, or a chance to leave */
     bool stopping;
     observer *observe;
     void *engine;
     struct watch watch;
     bool awaits_pieces;
     uint64_t pulse;
-    uint32_t looks;
-    uint32_t busy_looks;
+    uint32_t samples;
+    uint32_t busy_samples;
     struct monitor monitor;
     struct peer peers[THORRING_MAX_RANKS];
 };

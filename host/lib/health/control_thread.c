@@ -5,9 +5,10 @@
 #include "lib/health/evidence_log.h"
 
 /* How long a leaving rank waits for the others to have read its last message. */
-#define FAREWELL_NS (500 * MS)
+#define CLOSE_WAIT_NS (500 * MS)
 
-/* Heartbeats must neither pile up behind a peer that has stopped reading, nor crowd out a share. */
+/* Drops heartbeats rather than let them pile up behind a peer that has stopped reading, or take the
+ * room that the pieces of an exchange need. */
 void control_send_heartbeat(void *control, unsigned rank, const struct heartbeat *heartbeat,
                             size_t bytes, bool urgent)
 {
@@ -43,7 +44,7 @@ static bool store_piece(struct control *control, unsigned rank)
     return true;
 }
 
-/* False if the message makes no sense. */
+/* Returns false if the message is malformed. */
 static bool handle(struct control *control, unsigned rank)
 {
     const struct mailbox *mailbox = &control->peers[rank].mailbox;
@@ -53,7 +54,7 @@ static bool handle(struct control *control, unsigned rank)
            monitor_receive(&control->monitor, rank, mailbox->body, mailbox->header.bytes);
 }
 
-static void attend(struct control *control, unsigned rank, short events)
+static void serve_peer(struct control *control, unsigned rank, short events)
 {
     struct monitor *monitor = &control->monitor;
     struct peer *peer = &control->peers[rank];
@@ -80,7 +81,8 @@ static void attend(struct control *control, unsigned rank, short events)
     if (events & POLLIN && peer->mailbox.received_bytes > sizeof peer->mailbox.header &&
         peer->mailbox.header.type == MESSAGE_PIECE)
         atomic_fetch_add(&control->moved_bytes, 1);
-    /* A rank goes only when we have finished its calls, or after a verdict, so no share is lost. */
+    /* No piece is lost by closing: a rank leaves only after we finish its calls, or after a
+     * verdict. */
     if (result < 0 || is_gone(monitor, rank)) {
         monitor_lose_connection(monitor, rank);
         mailbox_close(&peer->mailbox);
@@ -107,13 +109,13 @@ static unsigned serve_once(struct control *control, uint64_t deadline_ns)
     unsigned open = 0;
     for (unsigned rank = 0; rank < world; rank++) {
         if (fds[rank].revents)
-            attend(control, rank, fds[rank].revents);
+            serve_peer(control, rank, fds[rank].revents);
         open += control->peers[rank].mailbox.fd >= 0;
     }
     return open;
 }
 
-/* The first rank whose share is missing, while the caller waits for shares. */
+/* Returns the first rank whose piece the caller is waiting for, or NO_RANK. */
 static int missing_piece(const struct control *control)
 {
     for (unsigned rank = 0; rank < control->settings->world && control->awaits_pieces; rank++)
@@ -132,8 +134,8 @@ static void observe(struct control *control)
     watch_end(&control->watch);
     const struct call_progress *progress = &control->monitor.own->progress;
     if (in_call(progress) && progress->payload_call == progress->entered) {
-        control->looks++;
-        control->busy_looks += control->watch.is_busy;
+        control->samples++;
+        control->busy_samples += control->watch.is_busy;
     }
     int missing = missing_piece(control);
     if (missing != NO_RANK) {
@@ -148,8 +150,8 @@ static void observe(struct control *control)
                     &control->watch.evidence);
 }
 
-/* True at a verdict, and false when the communicator ends without one. */
-static bool watch_over(struct control *control)
+/* Runs the monitor. Returns true at a verdict, or false if the communicator ends without one. */
+static bool run_monitor(struct control *control)
 {
     struct monitor *monitor = &control->monitor;
     while (!control->stopping) {
@@ -192,16 +194,17 @@ static uint64_t delivered_bytes(const struct control *control)
     return bytes;
 }
 
-/* A peer closes its end when it has read our last message. Closing ours first could reset the
- * connection and lose that message, so a slow one is waited for while it moves. */
-static void see_last_words_off(struct control *control)
+/* Waits for the peers to close their ends, which they do after reading our last message. Closing
+ * first could reset a connection and lose that message. The wait is extended while bytes still
+ * move. */
+static void await_peers_closing(struct control *control)
 {
     uint64_t end_ns = now_ns() + control->settings->timeout_ns;
     uint64_t before;
     unsigned open = serve_once(control, 0);
     do {
         before = delivered_bytes(control);
-        for (uint64_t deadline_ns = now_ns() + FAREWELL_NS; open > 0 && now_ns() < deadline_ns;)
+        for (uint64_t deadline_ns = now_ns() + CLOSE_WAIT_NS; open > 0 && now_ns() < deadline_ns;)
             open = serve_once(control, deadline_ns);
     } while (delivered_bytes(control) > before && now_ns() < end_ns);
 }
@@ -211,12 +214,12 @@ void *control_thread_main(void *argument)
     struct control *control = argument;
     trace_name_thread("thorring control");
     pthread_mutex_lock(&control->lock);
-    if (watch_over(control))
+    if (run_monitor(control))
         deliver_verdict(control);
     else
         monitor_say_goodbye(&control->monitor);
 
-    see_last_words_off(control);
+    await_peers_closing(control);
     for (unsigned rank = 0; rank < control->settings->world; rank++)
         mailbox_close(&control->peers[rank].mailbox);
     pthread_mutex_unlock(&control->lock);

@@ -1,10 +1,14 @@
-/* From evidence to a finding. Each rule names only what the evidence shows, and the rules come in
- * order of cause before effect. docs/failures.md lists them. */
+/* Turns evidence into a finding. Each rule names only what the evidence shows. Rules for causes run
+ * before rules for their effects. docs/failures.md lists them. */
 #include "lib/health/diagnosis.h"
 
 #include "lib/health/verdict_text.h"
 
-enum ruling { NOTHING, FOUND, WAIT /* for evidence that later rules would get wrong */ };
+/* WAIT means that more evidence is needed, and that later rules would draw a wrong conclusion. */
+enum ruling { NOTHING, FOUND, WAIT };
+
+/* After a rank reports an error, evidence of a death that caused it gets this long to arrive. */
+#define ERROR_SETTLE_NS (250 * MS)
 
 static enum ruling find(struct finding *finding, thorring_failure kind)
 {
@@ -19,13 +23,14 @@ static enum ruling find_link(struct finding *finding, unsigned from, unsigned to
     return find(finding, THORRING_FAILURE_LINK);
 }
 
-/* One reset connection is no death: most of the ranks that are left must have seen theirs close. */
+/* One reset connection does not prove a death. Most remaining ranks must have seen their connection
+ * to the suspect close. If the suspect is also silent, one such rank is enough. */
 static bool has_died(const struct monitor *monitor, unsigned suspect, bool is_silent)
 {
     unsigned witnesses = 0;
     unsigned votes = 0;
     FOR_EACH_RANK(rank, monitor) {
-        bool saw = set_has(&said_by(monitor, rank)->closed, suspect);
+        bool saw = set_has(&heartbeat_of(monitor, rank)->closed, suspect);
         votes += saw;
         witnesses += saw || (rank != suspect && !is_gone(monitor, rank) &&
                              !set_has(&monitor->own->closed, rank));
@@ -35,7 +40,7 @@ static bool has_died(const struct monitor *monitor, unsigned suspect, bool is_si
 
 static bool has_started(const struct monitor *monitor, unsigned rank)
 {
-    return monitor->ranks[rank].said_ns || monitor->own->progress.finished;
+    return monitor->ranks[rank].heartbeat_ns || monitor->own->progress.finished;
 }
 
 static bool was_frozen(const struct monitor *monitor)
@@ -47,24 +52,26 @@ static bool was_frozen(const struct monitor *monitor)
 static bool is_silent(const struct monitor *monitor, unsigned suspect)
 {
     if (monitor_silence_ns(monitor, suspect) <=
-        monitor_patience_ns(monitor, 1 + has_started(monitor, suspect)))
+        monitor_timeout_ns(monitor, 1 + has_started(monitor, suspect)))
         return false;
     FOR_EACH_RANK(rank, monitor)
         if (rank != monitor->own->rank && !is_gone(monitor, rank) &&
-            monitor_is_fresh(monitor, rank) && set_has(&said_by(monitor, rank)->hears, suspect))
+            monitor_is_fresh(monitor, rank) &&
+            set_has(&heartbeat_of(monitor, rank)->hears, suspect))
             return false;
     return true;
 }
 
-static bool most_are_fading(const struct monitor *monitor)
+static bool most_are_stale(const struct monitor *monitor)
 {
-    unsigned fading = 0;
+    unsigned stale = 0;
     FOR_EACH_RANK(rank, monitor)
-        fading += !is_gone(monitor, rank) && !monitor_is_fresh(monitor, rank);
-    return 2 * fading > monitor->settings->world;
+        stale += !is_gone(monitor, rank) && !monitor_is_fresh(monitor, rank);
+    return 2 * stale > monitor->settings->world;
 }
 
-/* Whoever loses most of the others at once is likelier to be the one that was lost. */
+/* Finds dead and silent ranks. A rank that loses most of the others at once is probably the one
+ * that was cut off, so it excludes itself. */
 static enum ruling rule_lost(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned world = monitor->settings->world;
@@ -84,28 +91,29 @@ static enum ruling rule_lost(const struct monitor *monitor, struct finding *find
         return NOTHING;
     if (was_frozen(monitor) ? 2 * lost >= world : 2 * set_count(&silent) > world)
         return find(finding, THORRING_FAILURE_EXCLUDED);
-    if (set_count(&dead) == 0 && most_are_fading(monitor))
+    if (set_count(&dead) == 0 && most_are_stale(monitor))
         return WAIT;
     finding->culprits = set_count(&dead) ? dead : silent;
     return find(finding, set_count(&dead) ? THORRING_FAILURE_DIED : THORRING_FAILURE_UNRESPONSIVE);
 }
 
-/* A rank that gave up with no majority either was cut off itself, or says that we were. */
+/* Handles a rank that reached a verdict without a majority. If it excluded itself, it is the
+ * culprit. Otherwise its finding is adopted. */
 static enum ruling rule_given_up(const struct monitor *monitor, struct finding *finding)
 {
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        if (!(said->flags & HAS_VERDICT))
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        if (!(heartbeat->flags & HAS_VERDICT))
             continue;
-        if (said->finding.error.kind != THORRING_FAILURE_EXCLUDED) {
-            *finding = said->finding;
+        if (heartbeat->finding.error.kind != THORRING_FAILURE_EXCLUDED) {
+            *finding = heartbeat->finding;
             return FOUND;
         }
         set_add(&finding->culprits, rank);
     }
     if (set_count(&finding->culprits) == 0)
         return NOTHING;
-    return find(finding, was_frozen(monitor) || most_are_fading(monitor)
+    return find(finding, was_frozen(monitor) || most_are_stale(monitor)
                              ? THORRING_FAILURE_EXCLUDED
                              : THORRING_FAILURE_UNRESPONSIVE);
 }
@@ -113,8 +121,8 @@ static enum ruling rule_given_up(const struct monitor *monitor, struct finding *
 static enum ruling rule_aborted(const struct monitor *monitor, struct finding *finding)
 {
     for (unsigned rank = monitor->settings->world; rank-- > 0;) {
-        if (said_by(monitor, rank)->local_error.kind == THORRING_FAILURE_ABORTED) {
-            finding->error = said_by(monitor, rank)->local_error;
+        if (heartbeat_of(monitor, rank)->local_error.kind == THORRING_FAILURE_ABORTED) {
+            finding->error = heartbeat_of(monitor, rank)->local_error;
             set_add(&finding->culprits, rank);
         }
     }
@@ -124,7 +132,7 @@ static enum ruling rule_aborted(const struct monitor *monitor, struct finding *f
 static const struct signature *signature_of(const struct monitor *monitor, unsigned rank,
                                             uint64_t call)
 {
-    const struct call_progress *progress = &said_by(monitor, rank)->progress;
+    const struct call_progress *progress = &heartbeat_of(monitor, rank)->progress;
     bool known = progress->entered >= call && progress->entered - call < RECENT_CALLS;
     return known ? &progress->recent[call % RECENT_CALLS] : NULL;
 }
@@ -140,7 +148,8 @@ static unsigned count_alike(const struct monitor *monitor, const struct signatur
     return alike;
 }
 
-/* The odd ranks are those outside the largest group. A tie has none. */
+/* Compares the ranks' arguments for one call. The culprits are the ranks outside the largest group
+ * that agrees. If two groups are equally large, there is no culprit. */
 static enum ruling compare_call(const struct monitor *monitor, uint64_t call,
                                 struct finding *finding)
 {
@@ -151,7 +160,7 @@ static enum ruling compare_call(const struct monitor *monitor, uint64_t call,
     int odd = NO_RANK;
     FOR_EACH_RANK(rank, monitor) {
         const struct signature *signature = signature_of(monitor, rank, call);
-        entered += said_by(monitor, rank)->progress.entered >= call;
+        entered += heartbeat_of(monitor, rank)->progress.entered >= call;
         if (!signature || (most && signature_equal(signature, signature_of(monitor, usual, call))))
             continue;
         unsigned alike = count_alike(monitor, signature, call);
@@ -173,7 +182,7 @@ static enum ruling compare_call(const struct monitor *monitor, uint64_t call,
             set_add(&finding->culprits, rank);
     }
     finding->call = call;
-    word_mismatch(monitor, (unsigned)odd, usual, most, finding);
+    describe_mismatch(monitor, (unsigned)odd, usual, most, finding);
     return find(finding, THORRING_FAILURE_MISMATCH);
 }
 
@@ -190,23 +199,23 @@ static enum ruling rule_mismatch(const struct monitor *monitor, struct finding *
 {
     TRY(compare_up_to(monitor, monitor->call, finding));
     FOR_EACH_RANK(rank, monitor)
-        if (said_by(monitor, rank)->local_error.kind == THORRING_FAILURE_MISMATCH)
-            return compare_up_to(monitor, said_by(monitor, rank)->progress.entered, finding);
+        if (heartbeat_of(monitor, rank)->local_error.kind == THORRING_FAILURE_MISMATCH)
+            return compare_up_to(monitor, heartbeat_of(monitor, rank)->progress.entered, finding);
     return NOTHING;
 }
 
 static enum ruling rule_stalled(const struct monitor *monitor, struct finding *finding)
 {
     FOR_EACH_RANK(rank, monitor)
-        if (said_by(monitor, rank)->flags & IS_STALLED)
+        if (heartbeat_of(monitor, rank)->flags & IS_STALLED)
             set_add(&finding->culprits, rank);
     return set_count(&finding->culprits) ? find(finding, THORRING_FAILURE_STALLED) : NOTHING;
 }
 
 static bool drops_between(const struct monitor *monitor, unsigned from, unsigned to)
 {
-    const struct socket_evidence *sender = &said_by(monitor, from)->sockets;
-    const struct heartbeat *receiver = said_by(monitor, to);
+    const struct socket_evidence *sender = &heartbeat_of(monitor, from)->sockets;
+    const struct heartbeat *receiver = heartbeat_of(monitor, to);
     bool drops = false;
     for (unsigned i = 0; i < sender->blocked_count; i++)
         drops |= flows_include(receiver->sockets.starved, receiver->sockets.starved_count,
@@ -220,15 +229,16 @@ static bool drops_between(const struct monitor *monitor, unsigned from, unsigned
 static enum ruling prefer_common_host(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned to = (unsigned)finding->error.link_to;
-    if (!(said_by(monitor, to)->flags & (IS_UNPLUGGED | IS_LOSING)) ||
-        said_by(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED)
+    if (!(heartbeat_of(monitor, to)->flags & (IS_UNPLUGGED | IS_LOSING)) ||
+        heartbeat_of(monitor, (unsigned)finding->error.rank)->flags & IS_UNPLUGGED)
         return FOUND;
     return find_link(finding, to, right_of(to, monitor->settings->world));
 }
 
-/* Neighbours in ring order come first: other connections may cross the same cut. What flows to the
- * left belongs to the same link. So with our other engines, whose connections carry data both ways
- * and stop both ways, the higher rank is named first. */
+/* Finds a link that drops data. Links between ring neighbours are checked first, because other
+ * connections may cross the same broken cable. Data that flows to the left counts towards the same
+ * link. The direct and star engines send both ways on a connection, and a cut stops both ways, so
+ * there the higher rank is named as the sender. */
 static enum ruling find_dropping(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned world = monitor->settings->world;
@@ -236,13 +246,14 @@ static enum ruling find_dropping(const struct monitor *monitor, struct finding *
         if (drops_between(monitor, from, right_of(from, world)))
             return find_link(finding, from, right_of(from, world));
     FOR_EACH_RANK(to, monitor)
-        if (said_by(monitor, to)->progress.exchanges_done >= 0 &&
+        if (heartbeat_of(monitor, to)->progress.exchanges_done >= 0 &&
             drops_between(monitor, to, left_of(to, world)))
             return find_link(finding, left_of(to, world), to);
     FOR_EACH_RANK(from, monitor)
-        for (unsigned to = 0; to < world && said_by(monitor, from)->sockets.blocked_count; to++)
+        for (unsigned to = 0; to < world && heartbeat_of(monitor, from)->sockets.blocked_count;
+             to++)
             if (to != from && drops_between(monitor, from, to))
-                return from > to || said_by(monitor, from)->progress.exchanges_done < 0
+                return from > to || heartbeat_of(monitor, from)->progress.exchanges_done < 0
                            ? find_link(finding, from, to)
                            : find_link(finding, to, from);
     return NOTHING;
@@ -253,25 +264,26 @@ static enum ruling rule_dropping(const struct monitor *monitor, struct finding *
     return find_dropping(monitor, finding) ? prefer_common_host(monitor, finding) : NOTHING;
 }
 
-/* The two ends of a control connection, whose sender has sent what its receiver waits for. */
+/* Finds a failed control connection: one rank has sent a piece for which another still waits. */
 static enum ruling find_lost_piece(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned world = monitor->settings->world;
     enum ruling ruling = NOTHING;
     FOR_EACH_RANK(to, monitor) {
-        const struct call_progress *receiver = &said_by(monitor, to)->progress;
+        const struct call_progress *receiver = &heartbeat_of(monitor, to)->progress;
         unsigned from = (unsigned)receiver->waiting_for;
         if (receiver->pieces_sent > receiver->pieces_taken && receiver->waiting_for != NO_RANK &&
-            said_by(monitor, from)->progress.pieces_sent > receiver->pieces_taken &&
+            heartbeat_of(monitor, from)->progress.pieces_sent > receiver->pieces_taken &&
             (ruling == NOTHING || to == right_of(from, world)))
             ruling = find_link(finding, from, to);
     }
     return ruling;
 }
 
-/* A broken connection or an NCCL error is most often the first sign of a death. It stands by itself
- * only when every rank has spoken since. */
-static enum ruling rule_complaint(const struct monitor *monitor, struct finding *finding)
+/* Handles an error that a rank reported itself. A broken connection or an NCCL error is usually the
+ * first sign of a death, so it becomes the finding only after every rank has been heard from
+ * again. */
+static enum ruling rule_reported_error(const struct monitor *monitor, struct finding *finding)
 {
     const struct settings *settings = monitor->settings;
     const struct watched_rank *first = NULL;
@@ -280,44 +292,47 @@ static enum ruling rule_complaint(const struct monitor *monitor, struct finding 
         if (watched->local_error_ns && (!first || watched->local_error_ns < first->local_error_ns))
             first = watched;
     }
-    if (!first || !first->said.local_error.status)
+    if (!first || !first->heartbeat.local_error.status)
         return NOTHING;
-    uint64_t settled_ns = first->local_error_ns + min_u64(settings->timeout_ns / 4, 250 * MS);
-    bool all_spoke = monitor->now_ns >= settled_ns;
+    uint64_t settled_ns =
+        first->local_error_ns + min_u64(settings->timeout_ns / 4, ERROR_SETTLE_NS);
+    bool all_heard = monitor->now_ns >= settled_ns;
     FOR_EACH_RANK(rank, monitor)
-        all_spoke &= monitor->ranks[rank].said_ns >= settled_ns || rank == monitor->own->rank ||
-                     is_gone(monitor, rank) || !has_started(monitor, rank);
-    if (!all_spoke && monitor->now_ns < settled_ns + settings->timeout_ns)
+        all_heard &= monitor->ranks[rank].heartbeat_ns >= settled_ns ||
+                     rank == monitor->own->rank || is_gone(monitor, rank) ||
+                     !has_started(monitor, rank);
+    if (!all_heard && monitor->now_ns < settled_ns + settings->timeout_ns)
         return WAIT;
-    finding->error = first->said.local_error;
+    finding->error = first->heartbeat.local_error;
     if (finding->error.kind == THORRING_FAILURE_ABSENT)
-        set_add(&finding->culprits, first->said.rank);
+        set_add(&finding->culprits, first->heartbeat.rank);
     return finding->error.kind ? FOUND : find(finding, THORRING_FAILURE_UNKNOWN);
 }
 
 static bool is_late(const struct monitor *monitor, unsigned rank)
 {
-    return said_by(monitor, rank)->progress.entered < monitor->call;
+    return heartbeat_of(monitor, rank)->progress.entered < monitor->call;
 }
 
 static enum ruling rule_absent(const struct monitor *monitor, struct finding *finding)
 {
     bool overdue = monitor->now_ns - monitor->call_ns > monitor->settings->arrival_timeout_ns;
     FOR_EACH_RANK(rank, monitor)
-        if (is_late(monitor, rank) && (said_by(monitor, rank)->flags & IS_LEAVING ||
+        if (is_late(monitor, rank) && (heartbeat_of(monitor, rank)->flags & IS_LEAVING ||
                                        (overdue && monitor_is_fresh(monitor, rank))))
             set_add(&finding->culprits, rank);
     return set_count(&finding->culprits) ? find(finding, THORRING_FAILURE_ABSENT) : NOTHING;
 }
 
-/* Inside NCCL a rank stops reading only when it cannot send. One that could do both is stuck. */
+/* Inside NCCL a rank stops reading only when it cannot send. So a rank that has unread data and no
+ * blocked socket is stalled. */
 static enum ruling find_idle_reader(const struct monitor *monitor, struct finding *finding)
 {
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        if (in_call(&said->progress) && said->progress.exchanges_done < 0 &&
-            said->progress.waiting_for == NO_RANK && said->sockets.unread &&
-            !said->sockets.blocked_count)
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        if (in_call(&heartbeat->progress) && heartbeat->progress.exchanges_done < 0 &&
+            heartbeat->progress.waiting_for == NO_RANK && heartbeat->sockets.unread &&
+            !heartbeat->sockets.blocked_count)
             set_add(&finding->culprits, rank);
     }
     if (set_count(&finding->culprits) == 1)
@@ -326,19 +341,20 @@ static enum ruling find_idle_reader(const struct monitor *monitor, struct findin
     return NOTHING;
 }
 
+/* The last resort: every rank is alive and in the call, but nothing has moved for a timeout. */
 static enum ruling rule_standstill(const struct monitor *monitor, struct finding *finding)
 {
     uint64_t still_ns = monitor->now_ns - monitor->changed_ns;
-    uint64_t patience_ns = monitor_patience_ns(monitor, monitor->call);
-    if (!monitor->call || still_ns <= patience_ns)
+    uint64_t timeout_ns = monitor_timeout_ns(monitor, monitor->call);
+    if (!monitor->call || still_ns <= timeout_ns)
         return NOTHING;
     FOR_EACH_RANK(rank, monitor)
-        if (is_late(monitor, rank) || said_by(monitor, rank)->flags & IS_CONNECTING ||
+        if (is_late(monitor, rank) || heartbeat_of(monitor, rank)->flags & IS_CONNECTING ||
             !(monitor_is_fresh(monitor, rank) || is_gone(monitor, rank)))
             return NOTHING;
     TRY(find_lost_piece(monitor, finding));
     FOR_EACH_RANK(rank, monitor)
-        if (!(said_by(monitor, rank)->flags & (HAS_ALL_EVIDENCE | IS_GONE)))
+        if (!(heartbeat_of(monitor, rank)->flags & (HAS_ALL_EVIDENCE | IS_GONE)))
             return NOTHING;
     TRY(find_idle_reader(monitor, finding));
     return find(finding, THORRING_FAILURE_UNKNOWN);
@@ -347,13 +363,13 @@ static enum ruling rule_standstill(const struct monitor *monitor, struct finding
 bool diagnose(const struct monitor *monitor, struct finding *finding)
 {
     static enum ruling (*const rules[])(const struct monitor *, struct finding *) = {
-        rule_given_up, rule_lost,     rule_aborted,   rule_absent,    rule_stalled,
-        rule_dropping, rule_mismatch, rule_complaint, rule_standstill};
+        rule_given_up, rule_lost,     rule_aborted,        rule_absent,    rule_stalled,
+        rule_dropping, rule_mismatch, rule_reported_error, rule_standstill};
     *finding = (struct finding){.call = monitor->call, .error.rank = NO_RANK};
     for (size_t i = 0; i < LENGTH(rules); i++) {
         enum ruling ruling = rules[i](monitor, finding);
         if (ruling == FOUND && !finding->error.status)
-            word_finding(monitor, finding);
+            describe_finding(monitor, finding);
         if (ruling != NOTHING)
             return ruling == FOUND;
     }

@@ -51,7 +51,7 @@ static const char *list_flows(const uint32_t *flows, unsigned count, char text[s
 static void log_heartbeat(const struct monitor *monitor, unsigned rank)
 {
     const struct settings *settings = monitor->settings;
-    const struct heartbeat *heartbeat = said_by(monitor, rank);
+    const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
     const struct call_progress *progress = &heartbeat->progress;
     const struct socket_evidence *sockets = &heartbeat->sockets;
     char lists[3][LIST_BYTES];

@@ -1,5 +1,5 @@
-/* All that a rank tells the others about itself. Each heartbeat replaces the one before, so any of
- * them may be lost, repeated or passed on by a third rank. */
+/* A heartbeat holds all that a rank tells the others about itself. Each replaces the one before, so
+ * any heartbeat may be lost, repeated or relayed by a third rank. */
 #pragma once
 
 #include "lib/transport/signature.h"
@@ -23,5 +23,5 @@ static inline bool in_call(const struct call_progress *progress)
 }
 
 size_t heartbeat_bytes(const struct heartbeat *heartbeat);
-/* False unless every rank and count in it is safe to use. */
+/* Returns false unless every rank number and count in the heartbeat is in range. */
 bool heartbeat_decode(const void *data, size_t bytes, unsigned world, struct heartbeat *heartbeat);

@@ -12,17 +12,20 @@
 /* At most about this many ranks pass one heartbeat on to a rank that does not hear its sender. */
 enum { RELAYS = 8 };
 
+/* This limits a rank to about 330 routine heartbeats a second, to all of its peers together. */
+#define HEARTBEAT_SPACING_NS (3 * MS)
+
 bool monitor_open(struct monitor *monitor, uint64_t real_ns)
 {
     monitor->ranks = calloc(monitor->settings->world, sizeof *monitor->ranks);
     if (!monitor->ranks)
         return false;
-    monitor->own = &monitor->ranks[monitor->settings->rank].said;
+    monitor->own = &monitor->ranks[monitor->settings->rank].heartbeat;
     monitor->own->rank = monitor->settings->rank;
     monitor->real_ns = real_ns;
     monitor->now_ns = monitor->started_ns = monitor->changed_ns = monitor->pulse_ns = 1;
     FOR_EACH_RANK(rank, monitor)
-        monitor->ranks[rank].said.progress =
+        monitor->ranks[rank].heartbeat.progress =
             (struct call_progress){.entered = 1, .waiting_for = NO_RANK};
     return true;
 }
@@ -32,12 +35,13 @@ void monitor_close(struct monitor *monitor)
     free(monitor->ranks);
 }
 
-/* A large world would drown in heartbeats, so there a rank with no news skips some. */
-static uint64_t speech_ns(const struct monitor *monitor)
+/* Returns the time between routine heartbeats. It grows with the world size, so that a large job is
+ * not flooded, but is kept short enough for ten heartbeats to fit in a timeout. */
+static uint64_t heartbeat_period_ns(const struct monitor *monitor)
 {
     const struct settings *settings = monitor->settings;
     return max_u64(monitor_beat_ns(monitor),
-                   min_u64(settings->timeout_ns / 10, 3 * MS * settings->world));
+                   min_u64(settings->timeout_ns / 10, HEARTBEAT_SPACING_NS * settings->world));
 }
 
 void monitor_enter(struct monitor *monitor, const struct signature *signature)
@@ -58,7 +62,7 @@ void monitor_leave(struct monitor *monitor)
 
 static void announce(struct monitor *monitor)
 {
-    monitor->has_news = monitor->must_speak = true;
+    monitor->has_news = monitor->must_send = true;
 }
 
 void monitor_report_error(struct monitor *monitor, const struct error *local_error)
@@ -78,22 +82,22 @@ void monitor_begin_leaving(struct monitor *monitor)
     announce(monitor);
 }
 
-/* A rank that has gone without a verdict knew that all had finished its calls. */
+/* If a rank has left without a verdict, it had seen every rank finish its calls. */
 bool monitor_may_go(const struct monitor *monitor)
 {
     bool all_finished = true;
     bool one_knew = false;
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        bool finished = said->progress.finished >= monitor->own->progress.finished;
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        bool finished = heartbeat->progress.finished >= monitor->own->progress.finished;
         all_finished &= finished || is_gone(monitor, rank);
-        one_knew |= finished && is_gone(monitor, rank) && !(said->flags & HAS_VERDICT);
+        one_knew |= finished && is_gone(monitor, rank) && !(heartbeat->flags & HAS_VERDICT);
     }
     return (all_finished || one_knew) && !monitor->own->local_error.status &&
            !monitor->suspected_ns;
 }
 
-static void speak(struct monitor *monitor)
+static void send_heartbeats(struct monitor *monitor)
 {
     struct heartbeat *own = monitor->own;
     own->number++;
@@ -106,17 +110,18 @@ static void speak(struct monitor *monitor)
     size_t bytes = heartbeat_bytes(own);
     FOR_EACH_RANK(rank, monitor)
         if (rank != own->rank)
-            monitor->send(monitor->context, rank, own, bytes, monitor->must_speak);
+            monitor->send(monitor->context, rank, own, bytes, monitor->must_send);
     monitor->told_finished = own->progress.finished;
-    monitor->must_speak = false;
-    monitor->next_speech_ns = monitor->now_ns + speech_ns(monitor) - monitor_beat_ns(monitor);
+    monitor->must_send = false;
+    monitor->next_heartbeat_ns =
+        monitor->now_ns + heartbeat_period_ns(monitor) - monitor_beat_ns(monitor);
 }
 
 void monitor_say_goodbye(struct monitor *monitor)
 {
     monitor->own->flags |= IS_GONE;
-    monitor->must_speak = true;
-    speak(monitor);
+    monitor->must_send = true;
+    send_heartbeats(monitor);
 }
 
 void monitor_set_time(struct monitor *monitor, uint64_t real_ns)
@@ -124,7 +129,7 @@ void monitor_set_time(struct monitor *monitor, uint64_t real_ns)
     uint64_t passed_ns = real_ns - monitor->real_ns;
     monitor->real_ns = real_ns;
     monitor->now_ns += min_u64(passed_ns, monitor->settings->timeout_ns / 4);
-    if (passed_ns + 2 * speech_ns(monitor) > monitor->settings->timeout_ns)
+    if (passed_ns + 2 * heartbeat_period_ns(monitor) > monitor->settings->timeout_ns)
         monitor->thawed_ns = monitor->now_ns;
 }
 
@@ -135,42 +140,45 @@ void monitor_hear(struct monitor *monitor, unsigned from)
 
 static void note_activity(struct monitor *monitor, unsigned rank)
 {
-    const struct call_progress *progress = &said_by(monitor, rank)->progress;
+    const struct call_progress *progress = &heartbeat_of(monitor, rank)->progress;
     uint64_t activity = progress->entered + progress->finished + progress->moved_bytes;
-    if (activity != monitor->ranks[rank].activity || said_by(monitor, rank)->flags & IS_CONNECTING)
+    if (activity != monitor->ranks[rank].activity ||
+        heartbeat_of(monitor, rank)->flags & IS_CONNECTING)
         monitor->changed_ns = monitor->now_ns;
     monitor->ranks[rank].activity = activity;
 }
 
-static void relay(struct monitor *monitor, unsigned from, const struct heartbeat *said,
+static void relay(struct monitor *monitor, unsigned from, const struct heartbeat *heartbeat,
                   size_t bytes)
 {
     const unsigned self = monitor->own->rank;
     FOR_EACH_RANK(rank, monitor)
-        if (rank != self && rank != from && rank != said->rank && monitor->ranks[rank].said_ns &&
-            !set_has(&said_by(monitor, rank)->hears, said->rank) &&
-            (said->number + self + rank) % monitor->settings->world < RELAYS)
-            monitor->send(monitor->context, rank, said, bytes, false);
+        if (rank != self && rank != from && rank != heartbeat->rank &&
+            monitor->ranks[rank].heartbeat_ns &&
+            !set_has(&heartbeat_of(monitor, rank)->hears, heartbeat->rank) &&
+            (heartbeat->number + self + rank) % monitor->settings->world < RELAYS)
+            monitor->send(monitor->context, rank, heartbeat, bytes, false);
 }
 
 bool monitor_receive(struct monitor *monitor, unsigned from, const void *data, size_t bytes)
 {
-    struct heartbeat said;
-    if (!heartbeat_decode(data, bytes, monitor->settings->world, &said))
+    struct heartbeat heartbeat;
+    if (!heartbeat_decode(data, bytes, monitor->settings->world, &heartbeat))
         return false;
-    struct watched_rank *watched = &monitor->ranks[said.rank];
-    if (said.rank == monitor->own->rank || said.number <= watched->said.number)
+    struct watched_rank *watched = &monitor->ranks[heartbeat.rank];
+    if (heartbeat.rank == monitor->own->rank || heartbeat.number <= watched->heartbeat.number)
         return true;
-    if (said.local_error.status && !watched->local_error_ns)
+    if (heartbeat.local_error.status && !watched->local_error_ns)
         watched->local_error_ns = monitor->now_ns;
-    monitor->has_news |= said.flags || said.promised || said.local_error.status ||
-                         set_count(&said.closed) || said.sockets.blocked_count ||
-                         said.sockets.starved_count != watched->said.sockets.starved_count;
-    monitor->some_leave |= said.flags & IS_LEAVING;
-    watched->said = said;
-    watched->said_ns = monitor->now_ns;
-    note_activity(monitor, said.rank);
-    relay(monitor, from, &said, bytes);
+    monitor->has_news |=
+        heartbeat.flags || heartbeat.promised || heartbeat.local_error.status ||
+        set_count(&heartbeat.closed) || heartbeat.sockets.blocked_count ||
+        heartbeat.sockets.starved_count != watched->heartbeat.sockets.starved_count;
+    monitor->some_rank_is_leaving |= heartbeat.flags & IS_LEAVING;
+    watched->heartbeat = heartbeat;
+    watched->heartbeat_ns = monitor->now_ns;
+    note_activity(monitor, heartbeat.rank);
+    relay(monitor, from, &heartbeat, bytes);
     return true;
 }
 
@@ -200,7 +208,7 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
     progress->exchanges_done = observation->exchanges_done;
     progress->waiting_for = in_call(progress) ? observation->waiting_for : NO_RANK;
     const uint32_t flags_before = own->flags;
-    monitor->must_speak |=
+    monitor->must_send |=
         own->sockets.blocked_count != sockets->blocked_count ||
         (in_call(progress) && own->sockets.starved_count != sockets->starved_count);
     own->sockets = *sockets;
@@ -212,32 +220,35 @@ void monitor_observe(struct monitor *monitor, const struct observation *observat
     own->flags &=
         ~(uint32_t)(IS_STALLED | IS_CONNECTING | HAS_ALL_EVIDENCE | IS_UNPLUGGED | IS_LOSING);
     /* The timers behind the evidence start up to a few beats after the last movement. */
-    uint64_t complete_ns = monitor_patience_ns(monitor, monitor->call) + 2 * speech_ns(monitor);
+    uint64_t complete_ns =
+        monitor_timeout_ns(monitor, monitor->call) + 2 * heartbeat_period_ns(monitor);
     if (monitor->call && monitor->now_ns - monitor->changed_ns > complete_ns)
         own->flags |= HAS_ALL_EVIDENCE;
     own->flags |= observation->connecting ? IS_CONNECTING : 0;
     own->flags |= observation->unplugged ? IS_UNPLUGGED : 0;
     own->flags |= observation->losing ? IS_LOSING : 0;
-    if (monitor->now_ns - monitor->pulse_ns >= monitor_patience_ns(monitor, progress->entered)) {
+    if (monitor->now_ns - monitor->pulse_ns >= monitor_timeout_ns(monitor, progress->entered)) {
         own->flags |= IS_STALLED;
         progress->waiting_for = NO_RANK;
     }
-    monitor->must_speak |= own->flags != flags_before;
+    monitor->must_send |= own->flags != flags_before;
 }
 
-/* A rank that is leaving waits for the others to finish its last call. */
+/* Finds the earliest call that some rank waits in. A leaving rank counts as waiting in its last
+ * call until the others have finished that call. */
 static void find_awaited_call(struct monitor *monitor)
 {
     uint64_t least_finished = UINT64_MAX;
     uint64_t call = UINT64_MAX;
     FOR_EACH_RANK(rank, monitor)
         if (!is_gone(monitor, rank))
-            least_finished = min_u64(least_finished, said_by(monitor, rank)->progress.finished);
+            least_finished =
+                min_u64(least_finished, heartbeat_of(monitor, rank)->progress.finished);
     FOR_EACH_RANK(rank, monitor) {
-        const struct heartbeat *said = said_by(monitor, rank);
-        if (in_call(&said->progress) ||
-            (said->flags & IS_LEAVING && said->progress.finished > least_finished))
-            call = min_u64(call, said->progress.entered);
+        const struct heartbeat *heartbeat = heartbeat_of(monitor, rank);
+        if (in_call(&heartbeat->progress) ||
+            (heartbeat->flags & IS_LEAVING && heartbeat->progress.finished > least_finished))
+            call = min_u64(call, heartbeat->progress.entered);
     }
     call = call == UINT64_MAX ? 0 : call;
     if (call != monitor->call)
@@ -277,11 +288,12 @@ bool monitor_advance(struct monitor *monitor)
     bool due = monitor_beat_is_due(monitor);
     if (due || monitor->has_news)
         diagnose_and_vote(monitor);
-    monitor->must_speak |= monitor->some_leave && own->progress.finished != monitor->told_finished;
+    monitor->must_send |=
+        monitor->some_rank_is_leaving && own->progress.finished != monitor->told_finished;
     if (own->flags & HAS_VERDICT)
         monitor_say_goodbye(monitor);
-    else if (monitor->must_speak || (due && monitor->now_ns >= monitor->next_speech_ns))
-        speak(monitor);
+    else if (monitor->must_send || (due && monitor->now_ns >= monitor->next_heartbeat_ns))
+        send_heartbeats(monitor);
     if (due)
         monitor->next_beat_ns = monitor->now_ns + monitor_beat_ns(monitor);
     return own->flags & HAS_VERDICT;
@@ -307,7 +319,7 @@ void monitor_verdict(const struct monitor *monitor, struct error *error, thorrin
     thorring_failure kind = finding.error.kind;
     if ((kind == THORRING_FAILURE_DIED || kind == THORRING_FAILURE_UNRESPONSIVE) &&
         set_has(&finding.culprits, monitor->own->rank))
-        word_exclusion(monitor, &finding);
+        describe_exclusion(monitor, &finding);
     bool agreed = monitor->own->flags & HAS_MAJORITY;
     if (check_verdict_invariants(monitor, &finding.error, error) == THORRING_OK) {
         error_from_wire(error, &finding.error);
@@ -331,12 +343,12 @@ void monitor_verdict(const struct monitor *monitor, struct error *error, thorrin
         verdict->link_to = error->link_to;
     }
     FOR_EACH_RANK(rank, monitor) {
-        const struct call_progress *progress = &said_by(monitor, rank)->progress;
+        const struct call_progress *progress = &heartbeat_of(monitor, rank)->progress;
         if (set_has(&finding.culprits, rank))
             verdict->culprits[verdict->culprit_count++] = (int)rank;
         bool took_part = progress->payload_call >= finding.call || progress->exchanges_done < 0;
         verdict->ranks[rank] = (thorring_rank_state){
             progress->entered, took_part ? progress->exchanges_done : 0, progress->waiting_for,
-            said_by(monitor, rank)->local_error.status};
+            heartbeat_of(monitor, rank)->local_error.status};
     }
 }

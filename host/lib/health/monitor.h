@@ -7,9 +7,9 @@
 
 #include "lib/health/monitor_state.h"
 
-/* What an engine shows of itself. */
+/* What an engine reports about its own state. */
 struct observation {
-    uint64_t pulse; /* rises while it waits for the network, as a healthy one that is stuck does */
+    uint64_t pulse; /* rises while the engine polls, which shows that a waiting engine is alive */
     int exchanges_done;
     int waiting_for;
     bool connecting;
@@ -21,28 +21,30 @@ struct observation {
  * lock that the engine holds while it works. */
 typedef void observer(void *engine, struct observation *observation, struct watch *watch);
 
-/* The caller sets the first four fields. False if there is no memory. */
+/* The caller sets the first four fields. Returns false if memory runs out. */
 bool monitor_open(struct monitor *monitor, uint64_t real_ns);
 void monitor_close(struct monitor *monitor);
 
 void monitor_enter(struct monitor *monitor, const struct signature *signature);
 void monitor_leave(struct monitor *monitor);
-/* Only the first counts. */
+/* Reports this rank's own error to the others. Only the first error is kept. */
 void monitor_report_error(struct monitor *monitor, const struct error *local_error);
-/* No more calls will be made; monitor_may_go() then says when no rank needs this one any more. */
+/* Announces that this rank will make no more calls. monitor_may_go() then returns true once no
+ * other rank needs this one. */
 void monitor_begin_leaving(struct monitor *monitor);
 bool monitor_may_go(const struct monitor *monitor);
 void monitor_say_goodbye(struct monitor *monitor);
 
-/* Each turn begins with the time, then has what came, and an observation if a beat is due. */
+/* In each turn, set the time first. Then pass in the messages that arrived, and an observation if a
+ * beat is due. */
 void monitor_set_time(struct monitor *monitor, uint64_t real_ns);
 void monitor_hear(struct monitor *monitor, unsigned from);
-/* False if the message makes no sense. */
+/* Returns false if the heartbeat is malformed. */
 bool monitor_receive(struct monitor *monitor, unsigned from, const void *data, size_t bytes);
 void monitor_lose_connection(struct monitor *monitor, unsigned rank);
 bool monitor_beat_is_due(const struct monitor *monitor);
 void monitor_observe(struct monitor *monitor, const struct observation *observation,
                      uint64_t moved_bytes, const struct socket_evidence *sockets);
-/* Ends the turn. True once there is a verdict. */
+/* Ends the turn. Returns true once there is a verdict. */
 bool monitor_advance(struct monitor *monitor);
 void monitor_verdict(const struct monitor *monitor, struct error *error, thorring_verdict *verdict);

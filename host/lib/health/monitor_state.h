@@ -6,10 +6,10 @@
 #include "lib/health/heartbeat.h"
 
 struct watched_rank {
-    struct heartbeat said;
-    uint64_t said_ns;        /* when that came, by any route; 0 before the first */
-    uint64_t direct_ns;      /* when its own connection last brought anything */
-    uint64_t local_error_ns; /* when its trouble became known here */
+    struct heartbeat heartbeat;
+    uint64_t heartbeat_ns;   /* when that heartbeat arrived, by any route; 0 before the first */
+    uint64_t direct_ns;      /* when anything last arrived on the rank's own connection */
+    uint64_t local_error_ns; /* when this monitor learnt of the rank's error */
     uint64_t activity;
 };
 
@@ -21,24 +21,24 @@ struct monitor {
                  bool urgent);
     void *context;
 
-    /* All other times are on this clock, which hardly runs while this process is frozen. */
+    /* All times but `real_ns` are on this clock, which almost stops while the process is frozen. */
     uint64_t now_ns;
     uint64_t real_ns;
     uint64_t started_ns;
     uint64_t thawed_ns;
     uint64_t next_beat_ns;
-    uint64_t next_speech_ns;
+    uint64_t next_heartbeat_ns;
     uint64_t changed_ns; /* when any rank last made progress */
-    uint64_t call;       /* the earliest that some rank waits in, or 0 */
+    uint64_t call;       /* the earliest call that some rank waits in, or 0 */
     uint64_t call_ns;
     uint64_t pulse;
     uint64_t pulse_ns;
-    uint64_t suspected_ns; /* since when there has been a finding */
-    uint64_t ballot_ns;    /* when the ballot last moved */
+    uint64_t suspected_ns; /* when this rank first had a finding, or 0 */
+    uint64_t ballot_ns;    /* when the vote last made progress */
 
-    bool has_news;   /* to judge */
-    bool must_speak; /* before the next beat is due */
-    bool some_leave; /* so the end of each call is news */
+    bool has_news;             /* there is new evidence to diagnose */
+    bool must_send;            /* send a heartbeat without waiting for the next beat */
+    bool some_rank_is_leaving; /* some rank is leaving, so the end of each call is announced */
     uint64_t told_finished;
     struct watched_rank *ranks;
     struct heartbeat *own;
@@ -46,19 +46,19 @@ struct monitor {
 
 uint64_t monitor_beat_ns(const struct monitor *monitor);
 uint64_t monitor_silence_ns(const struct monitor *monitor, unsigned rank);
-/* Whether what a rank last said can be taken as still true. */
+/* Whether a rank's last heartbeat is recent enough to be taken as still true. */
 bool monitor_is_fresh(const struct monitor *monitor, unsigned rank);
-/* Set-up has deadlines of its own that explain more, so ours comes after them. */
-uint64_t monitor_patience_ns(const struct monitor *monitor, uint64_t call);
+/* Returns how long `call` may go without progress. The set-up, which is call 1, gets longer. */
+uint64_t monitor_timeout_ns(const struct monitor *monitor, uint64_t call);
 
-static inline const struct heartbeat *said_by(const struct monitor *monitor, unsigned rank)
+static inline const struct heartbeat *heartbeat_of(const struct monitor *monitor, unsigned rank)
 {
-    return &monitor->ranks[rank].said;
+    return &monitor->ranks[rank].heartbeat;
 }
 
 static inline bool is_gone(const struct monitor *monitor, unsigned rank)
 {
-    return said_by(monitor, rank)->flags & IS_GONE;
+    return heartbeat_of(monitor, rank)->flags & IS_GONE;
 }
 
 #define FOR_EACH_RANK(rank, monitor) \

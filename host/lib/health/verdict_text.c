@@ -1,6 +1,7 @@
 #include "lib/health/verdict_text.h"
 
-enum { MOST_NAMED = 4, LONGEST_CHAIN = 12 };
+/* A message lists at most this many culprits and waiting ranks, so that it fits its buffer. */
+enum { MAX_CULPRITS_LISTED = 4, MAX_WAITERS_LISTED = 12 };
 
 #define SAY(...) text_append(finding->error.message, sizeof finding->error.message, __VA_ARGS__)
 
@@ -9,20 +10,20 @@ static void say_rank(const struct monitor *monitor, unsigned rank, struct findin
     SAY("rank %u (%s)", rank, monitor->roster->members[rank].host);
 }
 
-/* Returns the first. */
+/* Appends the culprits' names to the message, and returns the first culprit. */
 static unsigned say_culprits(const struct monitor *monitor, struct finding *finding)
 {
     unsigned named = 0;
     unsigned first = 0;
     FOR_EACH_RANK(rank, monitor) {
-        if (!set_has(&finding->culprits, rank) || named++ >= MOST_NAMED)
+        if (!set_has(&finding->culprits, rank) || named++ >= MAX_CULPRITS_LISTED)
             continue;
         first = named == 1 ? rank : first;
         SAY("%s", named == 1 ? "" : " and ");
         say_rank(monitor, rank, finding);
     }
-    if (named > MOST_NAMED)
-        SAY(" and %u more", named - MOST_NAMED);
+    if (named > MAX_CULPRITS_LISTED)
+        SAY(" and %u more", named - MAX_CULPRITS_LISTED);
     return first;
 }
 
@@ -31,10 +32,11 @@ static int awaited_by(const struct monitor *monitor, const struct finding *findi
     bool ends_chain =
         set_has(&finding->culprits, rank) ||
         (finding->error.kind == THORRING_FAILURE_LINK && rank == (unsigned)finding->error.rank);
-    return ends_chain ? NO_RANK : said_by(monitor, rank)->progress.waiting_for;
+    return ends_chain ? NO_RANK : heartbeat_of(monitor, rank)->progress.waiting_for;
 }
 
-/* From the cause outwards, so that a long chain loses only its far end. */
+/* Appends who waited for whom. It starts at the cause, so that a chain which is too long loses only
+ * its far end. */
 static void say_chain(const struct monitor *monitor, unsigned cause, struct finding *finding)
 {
     struct rank_set reached = {0};
@@ -45,7 +47,7 @@ static void say_chain(const struct monitor *monitor, unsigned cause, struct find
         FOR_EACH_RANK(rank, monitor) {
             if (set_has(&reached, rank) || awaited_by(monitor, finding, rank) != (int)order[next])
                 continue;
-            if (count <= LONGEST_CHAIN)
+            if (count <= MAX_WAITERS_LISTED)
                 SAY(count == 1 ? "\n  Rank %u waited for rank %u" : ", %u for %u", rank,
                     order[next]);
             set_add(&reached, rank);
@@ -53,10 +55,10 @@ static void say_chain(const struct monitor *monitor, unsigned cause, struct find
         }
     }
     if (count > 1)
-        SAY(count > LONGEST_CHAIN + 1 ? ", and so on." : ".");
+        SAY(count > MAX_WAITERS_LISTED + 1 ? ", and so on." : ".");
     unsigned in_nccl = 0;
     FOR_EACH_RANK(rank, monitor) {
-        const struct call_progress *progress = &said_by(monitor, rank)->progress;
+        const struct call_progress *progress = &heartbeat_of(monitor, rank)->progress;
         in_nccl += !set_has(&reached, rank) && in_call(progress) && progress->exchanges_done < 0 &&
                    progress->waiting_for == NO_RANK;
     }
@@ -64,10 +66,10 @@ static void say_chain(const struct monitor *monitor, unsigned cause, struct find
         SAY("\n  %u more waited inside NCCL, which does not say for whom.", in_nccl);
 }
 
-static void word_absence(const struct monitor *monitor, struct finding *finding)
+static void describe_absence(const struct monitor *monitor, struct finding *finding)
 {
     unsigned first = say_culprits(monitor, finding);
-    bool left = said_by(monitor, first)->flags & IS_LEAVING;
+    bool left = heartbeat_of(monitor, first)->flags & IS_LEAVING;
     if (left)
         SAY(" left the job before this call, and so is absent.");
     else
@@ -80,7 +82,7 @@ static void word_absence(const struct monitor *monitor, struct finding *finding)
     finding->error.status = left ? THORRING_PEER_LOST : THORRING_TIMEOUT;
 }
 
-static void word_link(const struct monitor *monitor, struct finding *finding)
+static void describe_link(const struct monitor *monitor, struct finding *finding)
 {
     const unsigned from = (unsigned)finding->error.rank;
     const unsigned world = monitor->settings->world;
@@ -91,12 +93,12 @@ static void word_link(const struct monitor *monitor, struct finding *finding)
     SAY(" has failed: both are alive, but nothing sent has arrived for %g s.",
         to_seconds(monitor->settings->timeout_ns));
     say_chain(monitor, from, finding);
-    if (said_by(monitor, from)->flags & IS_UNPLUGGED) {
+    if (heartbeat_of(monitor, from)->flags & IS_UNPLUGGED) {
         SAY("\n  A lane of ");
         say_rank(monitor, from, finding);
         SAY(" has lost its carrier: check its cable, and the port at the other end.");
-    } else if (world > 2 && said_by(monitor, from)->flags & IS_LOSING &&
-               said_by(monitor, left_of(from, world))->flags & IS_LOSING) {
+    } else if (world > 2 && heartbeat_of(monitor, from)->flags & IS_LOSING &&
+               heartbeat_of(monitor, left_of(from, world))->flags & IS_LOSING) {
         SAY("\n  Packets are also being lost on the way to ");
         say_rank(monitor, from, finding);
         SAY(", so check its lanes first: their cables, switch ports and firewall rules.");
@@ -106,21 +108,21 @@ static void word_link(const struct monitor *monitor, struct finding *finding)
     }
 }
 
-void word_finding(const struct monitor *monitor, struct finding *finding)
+void describe_finding(const struct monitor *monitor, struct finding *finding)
 {
     const double timeout_s = to_seconds(monitor->settings->timeout_ns);
     const thorring_failure kind = finding->error.kind;
     finding->error.status = kind == THORRING_FAILURE_DIED ? THORRING_PEER_LOST : THORRING_TIMEOUT;
     if (kind == THORRING_FAILURE_EXCLUDED) {
-        word_exclusion(monitor, finding);
+        describe_exclusion(monitor, finding);
     } else if (kind == THORRING_FAILURE_ABSENT) {
-        word_absence(monitor, finding);
+        describe_absence(monitor, finding);
     } else if (kind == THORRING_FAILURE_LINK) {
-        word_link(monitor, finding);
+        describe_link(monitor, finding);
     } else if (kind == THORRING_FAILURE_UNKNOWN) {
         SAY("no rank has moved any bytes for %g s, and the evidence does not show why.\n  Look for "
             "errors in dmesg on every host; with NCCL, run again with NCCL_DEBUG=INFO.",
-            to_seconds(monitor_patience_ns(monitor, finding->call)));
+            to_seconds(monitor_timeout_ns(monitor, finding->call)));
     } else {
         unsigned first = say_culprits(monitor, finding);
         if (kind == THORRING_FAILURE_DIED)
@@ -138,23 +140,23 @@ void word_finding(const struct monitor *monitor, struct finding *finding)
     }
 }
 
-void word_mismatch(const struct monitor *monitor, unsigned odd, unsigned usual, unsigned alike,
-                   struct finding *finding)
+void describe_mismatch(const struct monitor *monitor, unsigned odd, unsigned usual, unsigned alike,
+                       struct finding *finding)
 {
     char text[SIGNATURE_TEXT_BYTES];
     const unsigned slot = finding->call % RECENT_CALLS;
     finding->error.status = THORRING_MISMATCH;
     SAY("mismatch: ");
     say_rank(monitor, odd, finding);
-    SAY(" made %s, but ", signature_text(&said_by(monitor, odd)->progress.recent[slot], text));
+    SAY(" made %s, but ", signature_text(&heartbeat_of(monitor, odd)->progress.recent[slot], text));
     say_rank(monitor, usual, finding);
     if (alike > 1)
         SAY(" and %u more", alike - 1);
     SAY(" made %s.\n  Every rank must make the same calls in the same order.",
-        signature_text(&said_by(monitor, usual)->progress.recent[slot], text));
+        signature_text(&heartbeat_of(monitor, usual)->progress.recent[slot], text));
 }
 
-void word_exclusion(const struct monitor *monitor, struct finding *finding)
+void describe_exclusion(const struct monitor *monitor, struct finding *finding)
 {
     *finding = (struct finding){.call = finding->call,
                                 .error = {THORRING_PEER_LOST, THORRING_FAILURE_EXCLUDED, NO_RANK}};

@@ -34,8 +34,8 @@ struct range schedule_segment(const struct schedule *schedule, const struct tran
         first, min_u64(start + schedule->segment_elems, whole.first + whole.count) - first};
 }
 
-/* A transfer is cut finely enough to keep every lane busy to its end, but not into pieces so small
- * that their system calls dominate. */
+/* Chooses the segment size. A transfer is cut finely enough to keep every lane busy until it ends,
+ * but not so finely that system calls dominate. */
 static void begin(struct schedule *schedule, const struct schedule_shape *shape,
                   uint64_t transfer_elems)
 {
@@ -48,7 +48,7 @@ static void begin(struct schedule *schedule, const struct schedule_shape *shape,
     schedule->joins = false;
 }
 
-/* Returns its place in the plan. */
+/* Adds a transfer to the plan, and returns its index. */
 static int append(const struct schedule *schedule, struct plan *plan, struct transfer transfer)
 {
     const struct range range = transfer.range;
@@ -84,8 +84,9 @@ void schedule_ring(struct schedule *schedule, const struct schedule_shape *shape
     }
 }
 
-/* Inputs go to their owner, and its results come back on the same connections. So the two are
- * separate flows, and neither ever waits behind the other. Rank 0 owns an empty gradient. */
+/* Each rank sends its input to the chunk's owner, and the result comes back on the same
+ * connections. Inputs and results are separate flows, so neither waits behind the other. If the
+ * count is 0, rank 0 owns the empty chunk. */
 void schedule_direct(struct schedule *schedule, const struct schedule_shape *shape,
                      const uint16_t *shares)
 {

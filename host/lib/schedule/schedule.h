@@ -17,10 +17,10 @@ struct range {
 struct transfer {
     struct range range;
     unsigned peer;
-    bool backward; /* on the connections that the receiver made */
-    /* A transfer in the other direction whose same segment comes first: for a send, the receive
-     * that produces it (with none, it reads the input); for a receive, the send that still reads
-     * what it overwrites. */
+    bool backward; /* it uses the connections that the receiver dialed */
+    /* The index of the transfer in the other plan that this one waits for, segment by segment, or
+     * NO_TRANSFER. A send waits for the receive that produces its data, and otherwise reads the
+     * input. A receive waits for the send that still reads the memory it will overwrite. */
     int after;
     unsigned hop;   /* a receive's reduction covers this many ranks; 0 is a plain copy */
     bool passes_on; /* what a receive produces is sent on */
@@ -36,7 +36,7 @@ struct plan {
 
 struct schedule {
     uint64_t segment_elems; /* segments end at multiples of this */
-    bool joins; /* the receives that add come first, in rank order, and make one reduction */
+    bool joins; /* the reducing receives come first, in rank order, and form one reduction */
     struct plan send;
     struct plan receive;
 };
@@ -51,7 +51,8 @@ struct schedule_shape {
 
 /* The first `count % world` chunks are one element longer than the rest. */
 struct range schedule_chunk(uint64_t count, unsigned world, unsigned chunk);
-/* A chunk in proportion to its share, or with no `shares` as above. */
+/* Returns a chunk whose size is in proportion to its share. If `shares` is NULL, this is
+ * schedule_chunk(). */
 struct range schedule_share(uint64_t count, unsigned world, const uint16_t *shares, unsigned chunk);
 struct range schedule_segment(const struct schedule *schedule, const struct transfer *transfer,
                               uint64_t segment);

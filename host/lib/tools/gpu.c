@@ -2,7 +2,7 @@
 #include "gpu.h"
 #include "lib/tools/tools.h"
 
-/* Loading kernels or allocating can wait for other programs' kernels, but not for ever. */
+/* Loading kernels or allocating memory may have to wait for other programs' kernels. */
 #define GPU_TIMEOUT_NS (60 * SECOND)
 
 /* The fastest round counts, since the first also pays for page faults. */
@@ -77,7 +77,8 @@ static thorring_status time_sums(struct gpu *gpu, const struct buffer *buffers, 
     TRY(run(gpu, (struct work){pattern, gradient, bytes}, error));
     for (uint64_t i = 0; i < count; i++)
         if (pattern[i] != (uint32_t)(i * (ROUNDS + 1)))
-            return FAIL(error, THORRING_CUDA_ERROR, "a kernel gave wrong sums");
+            return FAIL(error, THORRING_CUDA_ERROR,
+                        "a GPU kernel gave wrong sums; look for GPU errors in dmesg");
     return THORRING_OK;
 }
 

@@ -35,7 +35,7 @@ static thorring_link link_to(const struct prober *prober, in_addr_t address,
     const struct interfaces *theirs = &prober->addresses[prober->peer].interfaces;
     return (thorring_link){
         (int)prober->peer, interfaces_with_address(theirs, address)->name, address,
-        .error = attempt->state == HANDSHAKE_DONE ? NULL : handshake_trouble(attempt)};
+        .error = attempt->state == HANDSHAKE_DONE ? NULL : handshake_failure_text(attempt)};
 }
 
 /* Tries all connections to the peer at once, and reports the addresses that have no route. */

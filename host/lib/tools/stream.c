@@ -17,7 +17,7 @@
 
 /* As many sockets as the ring puts on a lane by default, each with a thread at both ends. */
 enum { STREAMS = 2 };
-/* Any epoch will do, since a sink has a port of its own. */
+/* Any epoch works, because the sink has a port of its own. */
 enum { EPOCH = 1 };
 
 struct sender {

@@ -5,7 +5,8 @@
 #include <sys/uio.h>
 
 struct channel;
-/* Both return the bytes moved, 0 if none can be now, or a negated errno: -EPIPE at the end. */
+/* Both return the number of bytes moved, 0 if they would block, or a negated errno. The end of the
+ * stream is -EPIPE. */
 struct channel_ops {
     ssize_t (*send)(struct channel *channel, struct iovec *parts, size_t count);
     ssize_t (*receive)(struct channel *channel, struct iovec *parts, size_t count);
@@ -14,7 +15,7 @@ struct channel_ops {
 struct channel {
     const struct channel_ops *ops;
     int fd;
-    unsigned lane; /* of this rank */
+    unsigned lane; /* an index into this rank's lanes */
 };
 
 extern const struct channel_ops tcp_channel_ops;

@@ -17,7 +17,7 @@ struct candidates {
     struct interface list[MAX_CANDIDATES];
 };
 
-/* Asked of the driver, because /sys may show another network namespace. */
+/* Asks the driver, because /sys may show another network namespace. */
 static uint32_t link_speed_mbps(const char *name)
 {
     struct ethtool_cmd command = {.cmd = ETHTOOL_GSET};
@@ -46,7 +46,7 @@ static thorring_status list_running(struct candidates *all, struct error *error)
                                .netmask = ((struct sockaddr_in *)at->ifa_netmask)->sin_addr.s_addr};
         COPY_TEXT(interface->name, at->ifa_name);
         interface->name[strcspn(interface->name, ":")] = '\0'; /* eth0:1 is eth0 */
-        /* A tunnel's driver makes its speed up. */
+        /* A tunnel's driver reports a made-up speed. */
         if (!(at->ifa_flags & IFF_POINTOPOINT))
             interface->speed_mbps = link_speed_mbps(interface->name);
     }
@@ -84,7 +84,8 @@ static thorring_status allow(struct candidates *all, const char *pattern, struct
     if (matches > 0)
         return THORRING_OK;
     if (if_nametoindex(pattern) != 0)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "lane '%s' is down or has no IPv4 address",
+        return FAIL(error, THORRING_INVALID_ARGUMENT,
+                    "lane '%s' is down or has no IPv4 address; check it with `ip address`",
                     pattern);
     error_format(error, THORRING_INVALID_ARGUMENT, "unknown lane '%s'; this host has", pattern);
     for (unsigned i = 0; i < all->count; i++)
@@ -128,8 +129,8 @@ thorring_status interfaces_find(const char *lanes, struct interfaces *found, str
     TRY(list_running(&all, error));
     for (unsigned i = 0; i < all.count; i++)
         all.list[i].is_lane = !*lanes;
-    /* The list is filled in even when a lane is unknown, so that the rank can still tell its job.
-     */
+    /* The list is filled in even if a lane is unknown, so that the rank can still join the job and
+     * report the error. */
     thorring_status status = *lanes ? allow_named(&all, lanes, error) : THORRING_OK;
     qsort(all.list, all.count, sizeof *all.list, by_preference);
     *found = (struct interfaces){.count = (uint32_t)min_u64(all.count, MAX_INTERFACES),

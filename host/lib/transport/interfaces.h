@@ -7,7 +7,7 @@
 /* `lanes` is a comma list of names, globs and addresses, or empty to allow every interface. An
  * address stands for the interface on its subnet; a loopback address is a lane of its own. */
 thorring_status interfaces_find(const char *lanes, struct interfaces *found, struct error *error);
-/* Whether a lane that data would take, when the list was made, has gone down since. */
+/* Whether a lane that carries data has gone down since the list was made. */
 bool interfaces_lost_carrier(const struct interfaces *interfaces);
 /* Makes a list that came from the wire safe to use. */
 void interfaces_sanitize(struct interfaces *interfaces);

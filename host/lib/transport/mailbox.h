@@ -26,12 +26,12 @@ void mailbox_close(struct mailbox *mailbox);
 
 /* Queues a message made of `parts`, and sends what it can. False if there is no room. */
 bool mailbox_post(struct mailbox *mailbox, uint32_t type, const struct iovec *parts, size_t count);
-/* What cannot be sent to a broken connection is dropped: reading is what reports the break, after
- * whatever the peer sent before it. */
+/* Sends what it can. Data for a broken connection is dropped silently. mailbox_receive() reports
+ * the break, after delivering whatever the peer sent before it. */
 void mailbox_flush(struct mailbox *mailbox);
-/* 1 when `header` and `body` hold a message, 0 if none is whole yet, or a negated errno. */
+/* Returns 1 when `header` and `body` hold a message, 0 if none is complete, or a negated errno. */
 int mailbox_receive(struct mailbox *mailbox);
-/* What to poll the descriptor for. */
+/* Returns the events to poll the descriptor for. */
 short mailbox_events(const struct mailbox *mailbox);
 /* Checks that the mailbox's positions lie within its buffers. */
 thorring_status mailbox_check_invariants(const struct mailbox *mailbox, struct error *error);

@@ -15,7 +15,7 @@ unsigned pair_on_loopback(const struct interfaces *ours, struct pairing pairings
     return count;
 }
 
-/* An address that both hosts have (docker0, a Jetson's l4tbr0) leads nowhere. */
+/* An address that both hosts have (docker0, a Jetson's l4tbr0) cannot lead to the other host. */
 static bool usable(const struct interface *interface, const struct interfaces *other_host)
 {
     return interface->is_lane && !address_is_loopback(interface->address) &&

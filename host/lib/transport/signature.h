@@ -1,4 +1,4 @@
-/* What every rank must agree on about a call. It travels as it is laid out here. */
+/* Compares and describes signatures: the arguments of a call on which all ranks must agree. */
 #pragma once
 
 #include "lib/transport/wire.h"
@@ -10,7 +10,7 @@ static inline bool signature_equal(const struct signature *a, const struct signa
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-/* Whether an engine runs it. The others use the control connections. */
+/* Whether an engine runs the call. All other calls use the control connections. */
 static inline bool call_moves_payload(const struct signature *call)
 {
     return call->kind == CALL_ALL_REDUCE || call->kind == CALL_BROADCAST;

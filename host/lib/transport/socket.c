@@ -19,7 +19,7 @@ static int set_option(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value);
 }
 
-static int give_up(int fd)
+static int close_keeping_errno(int fd)
 {
     int cause = errno;
     close(fd);
@@ -37,7 +37,7 @@ static int open_socket(const char *device)
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
         (*device &&
          setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)) < 0))
-        return give_up(fd);
+        return close_keeping_errno(fd);
     return fd;
 }
 
@@ -51,7 +51,7 @@ static int open_bound(in_addr_t address, uint16_t *port, const char *device, boo
     if (set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared) < 0 ||
         bind(fd, (struct sockaddr *)&local, length) < 0 ||
         getsockname(fd, (struct sockaddr *)&local, &length) < 0)
-        return give_up(fd);
+        return close_keeping_errno(fd);
     *port = ntohs(local.sin_port);
     return fd;
 }
@@ -59,7 +59,7 @@ static int open_bound(in_addr_t address, uint16_t *port, const char *device, boo
 int socket_listen(in_addr_t address, uint16_t *port, const char *device, bool shared)
 {
     int fd = open_bound(address, port, device, shared);
-    return fd < 0 || listen(fd, SOMAXCONN) == 0 ? fd : give_up(fd);
+    return fd < 0 || listen(fd, SOMAXCONN) == 0 ? fd : close_keeping_errno(fd);
 }
 
 int socket_reserve(in_addr_t address, uint16_t *port)
@@ -90,7 +90,7 @@ int socket_connect(const struct route *route)
     struct sockaddr_in remote = endpoint(route->address, route->port);
     if ((route->source && bind(fd, (struct sockaddr *)&local, sizeof local) < 0) ||
         (connect(fd, (struct sockaddr *)&remote, sizeof remote) < 0 && errno != EINPROGRESS))
-        return give_up(fd);
+        return close_keeping_errno(fd);
     return fd;
 }
 
@@ -163,7 +163,8 @@ in_addr_t route_source(in_addr_t address)
 
 void socket_limit_backlog(int fd, uint64_t bytes)
 {
-    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)bytes); /* only balance depends on it */
+    /* A failure only unbalances the lanes. */
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)bytes);
 }
 
 void socket_avoid_pacing(int fd)
@@ -171,7 +172,7 @@ void socket_avoid_pacing(int fd)
     char name[16] = "";
     socklen_t length = sizeof name - 1;
     getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length);
-    /* Reno is open to every user, and at a LAN's round trips cubic behaves as it does. */
+    /* Any user may choose Reno, and at a LAN's round-trip times it behaves like CUBIC. */
     if (strncmp(name, "bbr", strlen("bbr")) == 0 &&
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", strlen("cubic")) < 0)
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));

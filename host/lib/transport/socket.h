@@ -20,17 +20,18 @@ struct route {
 /* Each returns a descriptor, or -1 with errno set. A `*port` of 0 is replaced by the one taken.
  * Listeners on different devices can share a port if all are `shared`. */
 int socket_listen(in_addr_t address, uint16_t *port, const char *device, bool shared);
-/* Keeps a port from the system's choices, and not from socket_listen(). */
+/* Binds a port so that the system gives it to nobody else. socket_listen() can still use it. */
 int socket_reserve(in_addr_t address, uint16_t *port);
 int socket_accept(int listener);
 /* The connection is still being made when this returns. */
 int socket_connect(const struct route *route);
 
-/* The bytes moved, 0 if none can be now, or a negated errno: -EPIPE at the end of the stream. */
+/* Both return the number of bytes moved, 0 if they would block, or a negated errno. The end of the
+ * stream is -EPIPE. */
 ssize_t socket_send(int fd, const void *data, size_t bytes);
 ssize_t socket_receive(int fd, void *data, size_t bytes);
 
-/* 0 where there is none. */
+/* Both return 0 if the socket has no such address. */
 in_addr_t socket_local_address(int fd);
 in_addr_t socket_peer_address(int fd);
 /* Returns "LOCAL:PORT -> PEER:PORT", or "not connected". */
@@ -45,13 +46,14 @@ void socket_limit_backlog(int fd, uint64_t bytes);
  * to probe one link would hold up the whole ring. Any other congestion control is kept. */
 void socket_avoid_pacing(int fd);
 
-/* A real and silent cut that needs no privilege. The receiving end refuses packets on their last
- * hop, which is harmless until the sending end sends nothing else. False with errno set. */
+/* These cut a link silently and without privileges, for drills. socket_allow_cut() makes the
+ * receiver drop packets with a TTL of 1, which is harmless until socket_cut() gives that TTL to all
+ * of the sender's packets. Both return false with errno set. */
 bool socket_allow_cut(int fd);
 bool socket_cut(int fd);
 
-/* Breaks an idle connection whose far host has been silent for about that long. */
+/* Makes an idle connection fail once the peer's host has been silent for about `timeout_ns`. */
 bool socket_keep_alive(int fd, uint64_t timeout_ns);
 
-/* Holds what a socket sends to a rate, in bits a second. False with errno set. */
+/* Limits a socket's sending rate, in bits per second. Returns false with errno set. */
 bool socket_pace(int fd, uint64_t bps);

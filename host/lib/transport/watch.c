@@ -6,9 +6,19 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-/* A reset throws away what was undelivered, and a sender with no more to send never hears of it.
- * Unlike getpeername(), SO_PEERNAME still names such a connection. */
+/* The kernel's TCP_CLOSE. A reset discards undelivered data, and a sender with nothing more to send
+ * never gets an error, so this state counts as undelivered. Unlike getpeername(), SO_PEERNAME still
+ * gives the peer of such a connection. */
 enum { STATE_CLOSED = 7 };
+
+enum {
+    /* More than a few packets must be waiting before a socket counts as queueing. */
+    MIN_QUEUE_BYTES = 16384,
+    /* With a smaller window than this, the receiver is the limit, not the link. */
+    MIN_OPEN_WINDOW_BYTES = 32768,
+    /* A round trip may grow by this much from scheduling delays alone. */
+    RTT_JITTER_US = 1000
+};
 
 bool flows_include(const uint32_t *flows, unsigned count, uint32_t flow)
 {
@@ -30,18 +40,20 @@ bool socket_take_sample(int fd, struct socket_sample *sample)
         getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer}) < 0 ||
         ioctl(fd, SIOCOUTQ, &undelivered) < 0 || ioctl(fd, SIOCINQ, &unread) < 0)
         return false;
-    /* Bytes that are merely in flight are no queue, unless the round trip has grown with them. */
-    bool waits = tcp.tcpi_notsent_bytes > 0 || tcp.tcpi_rtt > 2 * (uint64_t)tcp.tcpi_min_rtt + 1000;
-    *sample =
-        (struct socket_sample){.local_port = local.sin_port,
-                               .peer_port = peer.sin_port,
-                               .undelivered = undelivered > 0 || tcp.tcpi_state == STATE_CLOSED,
-                               .unread = unread > 0,
-                               .queueing = undelivered > 16384 && tcp.tcpi_snd_wnd > 32768 && waits,
-                               .peer_has_room = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > 32768,
-                               .sent_bytes = tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans,
-                               .acked_bytes = tcp.tcpi_bytes_acked,
-                               .received_bytes = tcp.tcpi_bytes_received};
+    /* Bytes in flight count as a queue only if they have more than doubled the round trip. */
+    bool waits =
+        tcp.tcpi_notsent_bytes > 0 || tcp.tcpi_rtt > 2 * (uint64_t)tcp.tcpi_min_rtt + RTT_JITTER_US;
+    *sample = (struct socket_sample){
+        .local_port = local.sin_port,
+        .peer_port = peer.sin_port,
+        .undelivered = undelivered > 0 || tcp.tcpi_state == STATE_CLOSED,
+        .unread = unread > 0,
+        .queueing =
+            undelivered > MIN_QUEUE_BYTES && tcp.tcpi_snd_wnd > MIN_OPEN_WINDOW_BYTES && waits,
+        .peer_has_room = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > MIN_OPEN_WINDOW_BYTES,
+        .sent_bytes = tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans,
+        .acked_bytes = tcp.tcpi_bytes_acked,
+        .received_bytes = tcp.tcpi_bytes_received};
     return true;
 }
 
@@ -78,7 +90,7 @@ uint64_t watch_add(struct watch *watch, struct socket_history *history,
     watch->is_busy |= sample->queueing;
     history->acked_bytes += acked;
     history->received_bytes += received;
-    if (received >= CHATTER_BYTES)
+    if (received >= MIN_DATA_BYTES)
         watch->intake_ns = watch->now_ns;
 
     struct socket_evidence *evidence = &watch->evidence;

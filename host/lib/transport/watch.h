@@ -1,20 +1,22 @@
-/* What the kernel's counters say about data sockets that have stopped. Ranks compare this: bytes
- * that wait at a sender while its receiver's buffer stays empty have been dropped on the way. */
+/* Reads the kernel's counters to find data sockets that have stopped. The ranks compare their
+ * results: if bytes wait at a sender while its receiver's buffer stays empty, the network is
+ * dropping them. */
 #pragma once
 
 #include "lib/transport/wire.h"
 
-/* NCCL's RAS sockets never fall silent, but move less than this between two samples. */
-#define CHATTER_BYTES KIB
+/* NCCL's own health-check (RAS) sockets are never silent, but move less than this between two
+ * samples. */
+#define MIN_DATA_BYTES KIB
 
 struct socket_sample {
     uint16_t local_port;
     uint16_t peer_port;
     bool undelivered;
     bool unread;
-    bool queueing;      /* more than a few packets wait, and not for the receiver */
-    bool peer_has_room; /* so a lack of acknowledgements means lost packets */
-    bool is_idle;       /* nothing is expected on it, as only its engine can say */
+    bool queueing;      /* more than a few packets wait for the link, not for the receiver */
+    bool peer_has_room; /* if so, missing acknowledgements mean lost packets */
+    bool is_idle;       /* no data is expected on the socket; the engine sets this */
     uint64_t sent_bytes;
     uint64_t acked_bytes;
     uint64_t received_bytes;
@@ -23,7 +25,7 @@ struct socket_sample {
 struct socket_history {
     uint64_t acked_bytes;
     uint64_t received_bytes;
-    uint64_t blocked_ns; /* since when each has been so */
+    uint64_t blocked_ns; /* these three record when each condition began */
     uint64_t starved_ns;
     uint64_t unread_ns;
 };
@@ -50,9 +52,10 @@ static inline uint32_t flow_in(const struct socket_sample *sample)
 
 bool flows_include(const uint32_t *flows, unsigned count, uint32_t flow);
 
-/* False for anything but a TCP connection. */
+/* Returns false if the descriptor is not a TCP connection. */
 bool socket_take_sample(int fd, struct socket_sample *sample);
-/* For how long it has had data under way that its receiver had room for. */
+/* Returns how long the socket has spent sending, without the time that it waited for the
+ * receiver. */
 uint64_t socket_busy_us(int fd);
 
 /* A round is one begin, one add for each socket, and one end. An add returns the bytes moved since

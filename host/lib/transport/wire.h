@@ -18,6 +18,9 @@ enum { PROTOCOL_VERSION = 3 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
+/* Ends the message about malformed data from a rank that has proved the job's secret. */
+#define SAME_BUILD_ADVICE "; check that every host runs the same build of thorring"
+
 #define WIRE_CHANGED "a wire layout has changed: update it and raise PROTOCOL_VERSION"
 #define WIRE_SIZE(type, bytes) _Static_assert(sizeof(struct type) == (bytes), WIRE_CHANGED)
 #define WIRE_FIELD(type, field, offset) \

@@ -190,7 +190,7 @@ class Communicator:
 
     def _require_open(self) -> ctypes.c_void_p:
         if self._pid != os.getpid():
-            raise ValueError("a communicator cannot be used in a forked process")
+            raise ValueError("a communicator cannot be used in a forked process; create one there")
         if self._closing or self._handle is None:
             raise ValueError("the communicator is closed")
         return self._handle
@@ -209,7 +209,7 @@ class Communicator:
         if not tensor.is_contiguous():
             raise ValueError(
                 f"the tensor is not contiguous: shape {tuple(tensor.shape)}, "
-                f"strides {tensor.stride()}"
+                f"strides {tensor.stride()}; call .contiguous() first"
             )
         if tensor.device.type != "cpu" and tensor.device != self.device:
             raise ValueError(f"the tensor is on {tensor.device}, the communicator on {self.device}")

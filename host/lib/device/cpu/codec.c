@@ -1,5 +1,5 @@
-/* The code on the CPU. The loops over a group or a block are written for the compiler to turn into
- * AVX2 or NEON, and the bit stream is handled eight values at a time. */
+/* The lossless codec on the CPU. The loops over a group or a block are written so that the compiler
+ * vectorises them for AVX2 or NEON. The bit stream is handled eight values at a time. */
 #include "lib/device/codec.h"
 #include "lib/device/cpu/cpu.h"
 
@@ -8,7 +8,11 @@
 
 #define EACH_BYTE UINT64_C(0x0101010101010101)
 
-enum { MOST_VALUES = TILE_BYTES / 2, GROUPS_A_BLOCK = TILE_GROUPS / TILE_BLOCKS, CODE_BITS = 27 };
+enum {
+    MAX_TILE_VALUES = TILE_BYTES / 2,
+    GROUPS_A_BLOCK = TILE_GROUPS / TILE_BLOCKS,
+    CODE_BITS = 27
+};
 
 HOST_DEVICE uint64_t load_word(const void *bytes)
 {
@@ -87,7 +91,8 @@ HOST_DEVICE void write_bits(struct writer *writer, uint64_t bits, unsigned count
     writer->bits %= 8;
 }
 
-/* The stream's bits for four symbols, below their number; 0 if they are too many for that. */
+/* Encodes four symbols. The low CODE_BITS bits of the result are the code, and the bits above are
+ * its length. Returns 0 if the code does not fit. */
 HOST_DEVICE uint32_t code_four(uint32_t symbols)
 {
     uint32_t bits = 0;
@@ -109,13 +114,13 @@ HOST_DEVICE void write_one_by_one(struct writer *writer, const uint8_t *symbols)
     }
 }
 
-/* Returns the tile's length, or at least TILE_BYTES. */
+/* Returns the packed length, which is at least TILE_BYTES if packing saves nothing. */
 HOST_DEVICE size_t write_symbols(const uint8_t *restrict symbols, struct tile_layout layout,
                                  uint8_t *restrict packed)
 {
     const uint32_t mask = (UINT32_C(1) << CODE_BITS) - 1;
     const size_t eights = layout.values / 8;
-    uint32_t codes[MOST_VALUES / 4];
+    uint32_t codes[MAX_TILE_VALUES / 4];
     for (size_t i = 0; i < 2 * eights; i++) {
         uint32_t four;
         memcpy(&four, symbols + 4 * i, sizeof four);
@@ -140,13 +145,13 @@ HOST_DEVICE size_t write_symbols(const uint8_t *restrict symbols, struct tile_la
     return (size_t)(writer.next - packed) + (writer.bits > 0);
 }
 
-/* `packed` has room to run over a tile by one step of the stream. */
+/* `packed` must be longer than a tile, because the last eight symbols may overrun it. */
 HOST_DEVICE size_t pack_as(size_t size, const uint8_t *tile, uint8_t *packed)
 {
     const uint32_t live = find_live_groups(tile);
     const struct tile_layout layout =
         tile_layout_of((unsigned)__builtin_popcount(live), (unsigned)size);
-    uint8_t symbols[MOST_VALUES];
+    uint8_t symbols[MAX_TILE_VALUES];
     size_t done = 0;
     if (!live)
         return 0;
@@ -179,7 +184,8 @@ uint16_t cpu_pack_tile(void *out, const void *tile, size_t element_bytes)
     return pack_tile(out, tile, element_bytes);
 }
 
-/* For each byte of the stream: the runs of zeros that its ones end, a byte each and doubled. */
+/* Decoding tables, indexed by a byte of the stream. `runs` holds one byte for each 1 bit, which is
+ * twice the number of 0 bits before it. */
 static struct {
     uint64_t runs[256];
     uint64_t parities[256];
@@ -203,7 +209,7 @@ static void fill_tables(void)
 
 /* False unless the stream holds exactly the tile's values. */
 HOST_DEVICE bool read_symbols(const uint8_t *packed, size_t length, struct tile_layout layout,
-                              uint8_t symbols[MOST_VALUES + 8])
+                              uint8_t symbols[MAX_TILE_VALUES + 8])
 {
     size_t count = 0;
     uint64_t zeros = 0;
@@ -235,7 +241,7 @@ HOST_DEVICE void join_group(uint8_t *restrict values, size_t size, uint8_t centr
 HOST_DEVICE bool unpack_as(size_t size, const uint8_t *packed, size_t length, uint8_t *tile)
 {
     uint32_t live;
-    uint8_t symbols[MOST_VALUES + 8];
+    uint8_t symbols[MAX_TILE_VALUES + 8];
     memcpy(&live, packed, sizeof live);
     const struct tile_layout layout =
         tile_layout_of((unsigned)__builtin_popcount(live), (unsigned)size);

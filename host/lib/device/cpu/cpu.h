@@ -5,13 +5,13 @@
 
 struct device *cpu_device(void);
 
-/* With vector instructions where the processor has them. */
+/* Reduces with vector instructions if the processor has them. */
 void cpu_reduce(const struct reduction *reduction);
-/* Elements [first, end), one at a time. */
+/* Reduces the elements from `first` up to `end`, one at a time. */
 void cpu_reduce_scalar(const struct reduction *reduction, uint64_t first, uint64_t end);
-/* Returns the length. `out` may be `tile`. */
+/* Packs a tile and returns its packed length. `out` may be `tile`. */
 uint16_t cpu_pack_tile(void *out, const void *tile, size_t element_bytes);
-/* In place. False if it makes no sense. */
+/* Unpacks a tile in place. Returns false if the tile is malformed. */
 bool cpu_unpack_tile(void *tile, size_t length, size_t element_bytes);
-/* AVX2 with F16C on x86-64, NEON on arm64. */
+/* Needs AVX2 with F16C on x86-64, and uses NEON on arm64. */
 void cpu_reduce_vectors(const struct reduction *reduction);

@@ -24,18 +24,19 @@ static void reduce(const struct reduction *reduction)
         cpu_reduce_scalar(reduction, 0, reduction->count);
 }
 
-/* A tile stays in the nearest cache from its unpacking to its packing. */
+/* Unpacks, reduces and packs one tile, which stays in the L1 cache throughout. */
 static void reduce_tile(const struct work *work, uint64_t tile)
 {
     const struct packing *packing = &work->packing;
     const struct reduction part =
         reduction_part(work->reduction, packing->head_bytes + tile * TILE_BYTES, TILE_BYTES);
     const size_t size = thorring_dtype_bytes(part.dtype);
-    bool sound = !packing->mine || cpu_unpack_tile((void *)part.mine, packing->mine[tile], size);
+    bool well_formed =
+        !packing->mine || cpu_unpack_tile((void *)part.mine, packing->mine[tile], size);
     for (unsigned input = 0; packing->theirs && input <= part.more; input++)
-        sound &= cpu_unpack_tile((char *)part.theirs + input * part.stride_bytes,
-                                 packing->theirs[input * packing->stride + tile], size);
-    if (!sound)
+        well_formed &= cpu_unpack_tile((char *)part.theirs + input * part.stride_bytes,
+                                       packing->theirs[input * packing->stride + tile], size);
+    if (!well_formed)
         *packing->malformed = 1;
     if (part.theirs || !packing->out)
         reduce(&part);

@@ -26,7 +26,7 @@ static uint32_t f16_narrow(float value)
         return HALF_NAN;
     if (magnitude >= 65520.0F)
         return sign | 0x7C00;
-    /* Beside 0.5, the last place of an f32 is that of a subnormal f16. */
+    /* Adding 0.5 rounds the value, because an f32 near 0.5 has the spacing of a subnormal f16. */
     if (magnitude < 0x1p-14F)
         return sign | (f32_bits(magnitude + 0.5F) - f32_bits(0.5F));
     return sign | round_off(f32_bits(magnitude) - (112U << 23), 13);

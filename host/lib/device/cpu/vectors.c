@@ -47,7 +47,7 @@ SIMD words narrow_bf16s(struct float_pair values)
     return round_to_bf16s(values.a) >> 16 | (round_to_bf16s(values.b) & 0xFFFF0000);
 }
 
-/* Whole-width values are all in `a`. */
+/* Loads a vector and widens it to f32. Values of 32 bits use only `a`. */
 SIMD struct float_pair load_vector(thorring_dtype dtype, const char *bytes)
 {
     words values;

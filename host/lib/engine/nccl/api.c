@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* NCCL 2.14.3 is the first release with non-blocking communicators. */
 enum { OLDEST_VERSION = 21403 };
 
 static thorring_status find(void *library, const char *name, void *function, struct error *error)

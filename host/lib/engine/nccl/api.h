@@ -37,15 +37,15 @@ struct nccl_api {
     const char *(*get_last_error)(struct nccl_comm *comm);
 };
 
-/* The library stays loaded for good: it leaves threads behind. */
+/* Loads NCCL. It is never unloaded, because it leaves threads running. */
 thorring_status nccl_load(struct nccl_api *api, struct error *error);
 struct nccl_config nccl_non_blocking(void);
 int nccl_dtype(thorring_dtype dtype);
 int nccl_op(thorring_op op);
 
-/* THORRING_OK, THORRING_IN_PROGRESS, or an error in NCCL's own words. */
+/* Converts NCCL's result to THORRING_OK, THORRING_IN_PROGRESS, or an error with NCCL's message. */
 thorring_status nccl_outcome(const struct nccl_api *api, int result, const char *call,
                              struct error *error);
-/* The same for a communicator's state. */
+/* Like nccl_outcome(), for the asynchronous state of a communicator. */
 thorring_status nccl_state(const struct nccl_api *api, struct nccl_comm *comm, const char *call,
                            struct error *error);

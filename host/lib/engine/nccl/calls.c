@@ -1,7 +1,7 @@
 #include "lib/engine/nccl/calls.h"
 
-/* NCCL connects on first use. That moves too few bytes to look like progress, and may take seconds,
- * so it has the join timeout to itself. */
+/* NCCL connects on first use. That may take seconds and moves too few bytes to count as progress,
+ * so it is limited by the join timeout instead. */
 thorring_status nccl_settle(struct nccl *nccl, int result, const char *call, struct error *error)
 {
     struct engine_context *context = nccl->context;
@@ -52,7 +52,7 @@ thorring_status nccl_inject_fault(struct nccl *nccl, struct error *error)
     return status;
 }
 
-/* A network error does not stop NCCL's kernel, so its state is polled beside the stream. */
+/* A network error does not stop NCCL's kernel, so NCCL's state is polled as well as the stream. */
 static thorring_status await_marked_slice(struct nccl *nccl, const struct call *call,
                                           struct error *error)
 {

@@ -38,8 +38,8 @@ static void *destroy_or_abort(void *argument)
     return NULL;
 }
 
-/* NCCL's socket threads do not look at the abort flag in the middle of a chunk, and the abort waits
- * for them. With a silent peer that is for ever, unless their sockets fail. */
+/* NCCL's socket threads do not check the abort flag in the middle of a chunk, and the abort waits
+ * for them. If a peer is silent they never finish, so a slow abort gets its sockets shut down. */
 static bool await_ending(struct nccl *nccl, uint64_t deadline_ns)
 {
     struct ending *ending = nccl->ending;

@@ -11,8 +11,8 @@
 
 enum { VALUE_BYTES = 1024 };
 
-/* Like the environment itself, these belong to the process, and to one thread at a time. */
-static bool has_been_read; /* by an earlier communicator */
+/* Like the environment itself, this state is shared by the process and is not thread-safe. */
+static bool has_been_read; /* an earlier communicator has made NCCL read the environment */
 static char topology[256];
 
 static bool read_from_file(const char *path, const char *name, char value[static VALUE_BYTES])
@@ -32,7 +32,8 @@ static bool read_from_file(const char *path, const char *name, char value[static
     return found;
 }
 
-/* The environment would override NCCL's configuration files, so they count as well. */
+/* Finds the user's value of a variable. NCCL's configuration files are searched too, because
+ * setting the variable would override them. */
 static bool read_users_value(const char *name, char value[static VALUE_BYTES])
 {
     const char *present = getenv(name);
@@ -50,17 +51,18 @@ static bool read_users_value(const char *name, char value[static VALUE_BYTES])
     return read_from_file(path, name, value) || read_from_file("/etc/nccl.conf", name, value);
 }
 
-static void suggest(struct engine_context *context, const char *name, const char *value)
+static void set_default(struct engine_context *context, const char *name, const char *value)
 {
     char users[VALUE_BYTES];
     if (!read_users_value(name, users))
         setenv(name, value, 1);
     else if (strcmp(users, value) != 0)
-        notes_add(&context->notes, "NCCL keeps your %s; we would have set it to %s", name, value);
+        notes_add(&context->notes, "NCCL keeps your %s; thorring would have set it to %s", name,
+                  value);
 }
 
-/* Sets a variable to the caller's `chosen` value, or else suggests our `usual` one. 0 means none.
- */
+/* Sets a variable to the caller's `chosen` value. If that is 0, sets it to our `usual` value,
+ * unless that is 0 too or the user has set the variable. */
 static void tune(struct engine_context *context, const char *name, uint64_t chosen, uint64_t usual)
 {
     char number[24];
@@ -69,7 +71,7 @@ static void tune(struct engine_context *context, const char *name, uint64_t chos
     if (!has_been_read && chosen)
         setenv(name, number, 1);
     else if (!has_been_read && usual)
-        suggest(context, name, number);
+        set_default(context, name, number);
     else if (chosen && (!read_users_value(name, present) || strcmp(present, number) != 0))
         notes_add(&context->notes,
                   "%s cannot be changed to %s: NCCL reads its settings once in a process", name,
@@ -85,16 +87,17 @@ static void separate_gpu_sharers(struct engine_context *context)
     char id[64];
     snprintf(id, sizeof id, "thorring-%016" PRIx64 "-%u", context->roster->epoch, self->rank);
     setenv("NCCL_HOSTID", id, 1);
-    suggest(context, "NCCL_NET", "Socket");
-    suggest(context, "NCCL_MNNVL_ENABLE", "0");
+    set_default(context, "NCCL_NET", "Socket");
+    set_default(context, "NCCL_MNNVL_ENABLE", "0");
     notes_add(&context->notes,
               "ranks share a GPU, so NCCL's kernels take turns and its times are not a "
               "cluster's");
 }
 
-/* A Jetson's GPU shows a token 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it can
- * feed only one lane. NCCL fills in whatever the file leaves out. The descriptor stays open,
- * because every later communicator reads it again. */
+/* A Jetson's GPU reports a nominal 2.5 GT/s x1 PCIe link, from which NCCL 2.28 concludes that it
+ * can feed only one lane. This topology file declares a faster link, and NCCL detects whatever the
+ * file leaves out. The descriptor stays open, because every later communicator reads the file
+ * again. */
 static thorring_status describe_topology(struct engine_context *context, struct error *error)
 {
     char path[VALUE_BYTES];
@@ -132,13 +135,13 @@ thorring_status nccl_prepare_environment(struct engine_context *context,
     TRY(nccl_choose_lanes(context,
                           read_users_value("NCCL_SOCKET_IFNAME", users_list) ? users_list : NULL,
                           &lanes, error));
-    suggest(context, "NCCL_SOCKET_IFNAME", lanes.list);
-    suggest(context, "NCCL_SOCKET_FAMILY", "AF_INET");
+    set_default(context, "NCCL_SOCKET_IFNAME", lanes.list);
+    set_default(context, "NCCL_SOCKET_FAMILY", "AF_INET");
     separate_gpu_sharers(context);
     if (context->settings.engine == THORRING_ENGINE_NCCL_TUNED) {
         const struct nccl_tuning *chosen = &context->settings.nccl;
-        /* Each channel gets a spinning thread in each direction. One channel to a lane keeps those
-         * within a Thor's cores, where NCCL's own two would not. */
+        /* NCCL runs a spinning thread for each channel and direction. With one channel per lane
+         * these fit on a Thor's cores; with NCCL's default of two they would not. */
         tune(context, "NCCL_MAX_NCHANNELS", chosen->channels, max_u64(lanes.most_on_a_host, 2));
         tune(context, "NCCL_MIN_NCHANNELS", chosen->channels, 0);
         tune(context, "NCCL_SOCKET_NTHREADS", chosen->threads, TUNED_NCCL_THREADS);

@@ -1,13 +1,13 @@
-/* Points NCCL at our lanes, and tunes it. It takes its settings from the environment alone, once a
- * process. */
+/* Points NCCL at our lanes, and tunes it. NCCL takes these settings only from the environment, and
+ * reads them once per process. */
 #pragma once
 
 #include "lib/engine/engine.h"
 
 enum { NCCL_VARIABLES_BYTES = 640 };
 
-/* Collective. Leaves alone what the user has set, and lists the lanes that NCCL's traffic takes.
- * The context's `info` then shows the settings, for which it keeps `variables`. */
+/* Collective. Sets the variables that the user has not set, and records the lanes that NCCL will
+ * use. The settings are written to `variables`, to which the context's `info` then points. */
 thorring_status nccl_prepare_environment(struct engine_context *context,
                                          char variables[static NCCL_VARIABLES_BYTES],
                                          struct error *error);

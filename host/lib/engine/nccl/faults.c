@@ -34,9 +34,9 @@ static thorring_status prepare_cut(struct nccl *nccl, struct error *error)
     return status;
 }
 
-/* Without sockets to hold, the call is issued in parts, one for each exchange of a ring. The victim
- * is struck while the others are inside the next part, and wait for it. */
-static thorring_status strike_between_parts(struct nccl *nccl, const struct call *call,
+/* If NCCL uses no sockets that can be held, the call is issued in parts, one for each exchange of a
+ * ring. The fault is injected while the other ranks wait for the victim inside the next part. */
+static thorring_status inject_between_parts(struct nccl *nccl, const struct call *call,
                                             struct error *error)
 {
     const uint64_t count = call->signature.count;
@@ -51,9 +51,9 @@ static thorring_status strike_between_parts(struct nccl *nccl, const struct call
     return THORRING_OK;
 }
 
-/* In one of NCCL's trees a rank may send less than in a ring, and finish first. It is then struck
- * before it leaves the call. */
-static thorring_status strike_in_mid_chunk(struct nccl *nccl, const struct call *call,
+/* If NCCL chooses a tree, the victim may send less than in a ring and finish before its sends are
+ * held. The fault is then injected just before it leaves the call. */
+static thorring_status inject_in_mid_chunk(struct nccl *nccl, const struct call *call,
                                            struct error *error)
 {
     const struct signature *signature = &call->signature;
@@ -76,7 +76,7 @@ thorring_status nccl_issue_with_faults(struct nccl *nccl, const struct call *cal
     if (call->planted.any_cut)
         TRY(prepare_cut(nccl, error));
     if (!nccl->all_use_sockets)
-        return strike_between_parts(nccl, call, error);
-    return call->planted.is_victim ? strike_in_mid_chunk(nccl, call, error)
+        return inject_between_parts(nccl, call, error);
+    return call->planted.is_victim ? inject_in_mid_chunk(nccl, call, error)
                                    : nccl_issue(nccl, call, 0, call->signature.count, error);
 }

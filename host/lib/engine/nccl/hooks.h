@@ -1,7 +1,6 @@
-/* NCCL's calls to socket(), accept(), send() and getnameinfo() pass through here. That tells its
- * sockets from the application's beyond doubt, lets a drill stop it in the middle of a chunk, and
- * keeps it from waiting for a name server. The rest of the process calls the C library as before.
- */
+/* NCCL's calls to socket(), accept(), send() and getnameinfo() pass through these hooks. They tell
+ * NCCL's sockets from the application's, let a drill stop NCCL in the middle of a chunk, and keep
+ * NCCL from waiting for a name server. The rest of the process calls the C library directly. */
 #pragma once
 
 #include "base/base.h"
@@ -13,7 +12,7 @@ enum { MAX_NCCL_DESCRIPTORS = 16384 };
 struct nccl_socket {
     uint64_t serial; /* counts NCCL's sockets from 1; 0 if it never had this descriptor */
     uint64_t inode;
-    uint64_t thread; /* the one that opened it; numbered from 1, and never reused */
+    uint64_t thread; /* the thread that opened it; numbered from 1, and never reused */
     bool accepted;
 };
 

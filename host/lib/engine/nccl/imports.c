@@ -15,7 +15,7 @@ enum { RELOCATES_CALL = R_X86_64_JUMP_SLOT, RELOCATES_ADDRESS = R_X86_64_GLOB_DA
 #endif
 
 struct library {
-    uintptr_t inside; /* the address by which it is found */
+    uintptr_t inside; /* an address inside the library, by which it is found */
     uintptr_t base;
     const Elf64_Dyn *dynamic;
     uintptr_t read_only_start, read_only_end; /* what the loader protects after relocating it */

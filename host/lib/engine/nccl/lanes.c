@@ -16,7 +16,8 @@ static const struct member *member_at(const struct engine_context *context, unsi
     return &context->roster->members[rank];
 }
 
-/* Our ends of a link's connections, except those that lead to one of the peer's `avoided`. */
+/* Returns our interfaces that a link uses, ignoring connections to the peer's `avoided`
+ * interfaces. */
 static uint32_t ends_of(const struct engine_context *context, const struct link *link,
                         unsigned peer, uint32_t avoided)
 {

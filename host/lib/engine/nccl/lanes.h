@@ -1,6 +1,6 @@
-/* Which interfaces NCCL is given. It listens on those, and its senders follow the routing table. So
- * it gets the ones by which the ring enters a host: listing the others as well would send their
- * share down whichever cable has the route. */
+/* Chooses the interfaces that NCCL is given. NCCL listens on them, and its senders follow the
+ * routing table. So it gets only the interfaces by which the ring enters this host. Traffic for any
+ * other interface would take whichever cable has the route. */
 #pragma once
 
 #include "lib/engine/engine.h"

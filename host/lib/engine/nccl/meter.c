@@ -17,7 +17,7 @@ struct visit {
     struct metered_socket *socket;
 };
 
-static bool is_still(int fd, const struct nccl_socket *origin)
+static bool is_same_socket(int fd, const struct nccl_socket *origin)
 {
     struct stat file;
     return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) && file.st_ino == origin->inode;
@@ -31,16 +31,17 @@ static unsigned lane_under(const struct engine_context *context, int fd)
     return lane < 0 ? LENGTH(context->links.lanes.list) : (unsigned)lane;
 }
 
-/* False unless the descriptor is one of the communicator's connections. NCCL may close it at any
- * moment, and another thread may then get the same number. */
+/* Samples a descriptor, and returns false unless it is one of the communicator's connections. It is
+ * checked before and after, because NCCL may close it at any moment and another thread may reuse
+ * the number. */
 static bool sample_socket(struct meter *meter, struct visit *visit)
 {
     const struct nccl_socket *origin = &visit->origin;
     visit->origin = hooks_socket_at(visit->fd);
     if (origin->serial <= meter->after_serial ||
         (meter->has_searched && origin->thread != meter->proxy_thread) ||
-        !is_still(visit->fd, origin) || !socket_take_sample(visit->fd, &visit->sample) ||
-        !is_still(visit->fd, origin))
+        !is_same_socket(visit->fd, origin) || !socket_take_sample(visit->fd, &visit->sample) ||
+        !is_same_socket(visit->fd, origin))
         return false;
     struct metered_socket *socket = visit->socket = &meter->sockets[visit->fd];
     if (socket->serial != origin->serial)
@@ -73,11 +74,12 @@ void meter_expect_data(struct meter *meter)
     pthread_mutex_unlock(&meter->lock);
 }
 
-/* Data flows one way on a connection. RAS, which may be busy too, talks in both. */
+/* Data flows one way on a connection. NCCL's health checks (RAS) may be busy too, but flow both
+ * ways. */
 static bool has_carried_data(const struct visit *visit)
 {
     return carried_bytes(&visit->sample) >= visit->socket->set_up_bytes + DATA_BYTES &&
-           min_u64(visit->sample.sent_bytes, visit->sample.received_bytes) < CHATTER_BYTES;
+           min_u64(visit->sample.sent_bytes, visit->sample.received_bytes) < MIN_DATA_BYTES;
 }
 
 bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread)
@@ -105,7 +107,7 @@ void meter_watch(struct meter *meter, struct watch *watch)
     pthread_mutex_lock(&meter->lock);
     for (struct visit visit = {-1}; visit_next(meter, &visit);) {
         const uint64_t moved = watch_add(watch, &visit.socket->history, &visit.sample);
-        if (moved >= CHATTER_BYTES)
+        if (moved >= MIN_DATA_BYTES)
             atomic_fetch_add(control_moved_bytes(meter->context->control), moved);
     }
     pthread_mutex_unlock(&meter->lock);
@@ -140,7 +142,7 @@ bool meter_shut_down_sockets(struct meter *meter)
     pthread_mutex_lock(&meter->lock);
     for (struct visit visit = {-1}; meter->has_searched && visit_next(meter, &visit);) {
         int copy = fcntl(visit.fd, F_DUPFD_CLOEXEC, 0);
-        any |= is_still(copy, &visit.origin) && shutdown(copy, SHUT_RDWR) == 0;
+        any |= is_same_socket(copy, &visit.origin) && shutdown(copy, SHUT_RDWR) == 0;
         close_fd(&copy);
     }
     pthread_mutex_unlock(&meter->lock);

@@ -8,14 +8,17 @@
 
 #include <stdlib.h>
 
+/* The size of the first all-reduce, which must be enough to make NCCL's data sockets stand out. */
 #define PROBE_BYTES (4 * MIB)
 
+/* A slice size that no call exceeds, so that calls are not sliced. */
 #define WHOLE_CALL_BYTES (UINT64_C(1) << 60)
 /* NCCL runs a call as one kernel, which for 14 GB on a Thor's lanes lasts some 16 s. A slice lasts
  * 1.7 s even at 1 Gbit/s, which is within the 5 s or so that a GPU with a time limit allows, and
  * short enough to be a sign of progress where NCCL's sockets cannot be watched. */
 #define SLICE_BYTES (128 * MIB)
-/* GPUs that are joined by more than sockets are much faster. */
+/* The slice size for GPUs that NCCL joins without sockets, such as by NVLink, which is much
+ * faster. */
 #define FAST_SLICE_BYTES (1024 * MIB)
 
 static uint64_t abort_deadline_ns(const struct nccl *nccl)
@@ -47,8 +50,9 @@ static thorring_status accept_call(struct engine *engine, const struct call *cal
     return THORRING_OK;
 }
 
-/* NCCL neither compares the ranks' calls nor tells one rank that another's was aborted, so the
- * ranks meet before and after. NCCL calls CUDA on the caller's thread, which may have no device. */
+/* NCCL neither compares the ranks' calls nor tells a rank that another has aborted, so there is a
+ * barrier before and after the call. The GPU is made current because NCCL calls CUDA on this
+ * thread. */
 static thorring_status nccl_run(struct engine *engine, const struct call *call, struct error *error)
 {
     struct nccl *nccl = (struct nccl *)engine;
@@ -121,19 +125,21 @@ static thorring_status make_id(struct nccl *nccl, struct nccl_id *id, struct err
     return nccl_outcome(&nccl->api, nccl->api.get_unique_id(id), "ncclGetUniqueId", error);
 }
 
-/* Most of what stops NCCL on a Jetson also stops a communicator of one rank, where nobody is left
- * waiting. Survivors have passed this already, and are in a hurry. */
+/* Starts NCCL with a world of one first. Most problems on a Jetson show there too, and no other
+ * rank is left waiting. A shrink skips this, because the survivors have passed it already. */
 static thorring_status try_alone(struct nccl *nccl, struct error *error)
 {
     struct nccl_id id;
-    if (settings_regroup(&nccl->context->settings))
+    if (settings_for_shrink(&nccl->context->settings))
         return THORRING_OK;
     TRY(make_id(nccl, &id, error));
     TRY(nccl_check_environment(error));
     TRY(initialise(nccl, 1, &id, 0, error));
     return nccl_end(nccl, true, abort_deadline_ns(nccl))
                ? THORRING_OK
-               : FAIL(error, THORRING_TIMEOUT, "ncclCommDestroy did not return");
+               : FAIL(error, THORRING_TIMEOUT,
+                      "ncclCommDestroy did not return; run again with NCCL_DEBUG=INFO to see where "
+                      "it waits");
 }
 
 static thorring_status cannot_start(const struct nccl *nccl, struct error *error)

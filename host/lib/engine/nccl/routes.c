@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* It covers two lost SYNs. */
-#define PATIENCE_NS (4 * SECOND)
+/* How long a connection attempt may take. It is enough for TCP to repeat a lost SYN twice. */
+#define CONNECT_TIMEOUT_NS (4 * SECOND)
 
 enum { ATTEMPTS_AT_ONCE = 128 };
 
@@ -24,7 +24,7 @@ struct survey {
 static void finish_attempts(struct survey *survey)
 {
     struct engine_context *context = survey->context;
-    const uint64_t deadline_ns = now_ns() + PATIENCE_NS;
+    const uint64_t deadline_ns = now_ns() + CONNECT_TIMEOUT_NS;
     for (unsigned pending = survey->count; pending > 0;) {
         poll_for(survey->attempts, survey->count, 10 * MS);
         atomic_fetch_add(control_moved_bytes(context->control), 1);
@@ -43,7 +43,8 @@ static void finish_attempts(struct survey *survey)
     survey->count = 0;
 }
 
-/* NCCL takes one address of an interface, and which of several is not known. */
+/* An interface with several addresses is not checked, because we cannot know which one NCCL
+ * takes. */
 static bool has_one_address(const struct interfaces *interfaces, const char *name)
 {
     unsigned addresses = 0;

@@ -1,5 +1,5 @@
-/* The NCCL engine's insides. Its communicator is non-blocking, and one thread at a time is inside
- * NCCL, so every wait can end in ncclCommAbort. */
+/* The NCCL engine's state. The communicator is non-blocking, and only one thread at a time is
+ * inside NCCL, so any wait can be ended with ncclCommAbort. */
 #pragma once
 
 #include "lib/engine/nccl/api.h"
@@ -16,9 +16,9 @@ struct nccl {
     uint64_t slice_bytes;  /* the most that one NCCL call is given */
     uint64_t proxy_thread; /* as the meter found it */
     bool all_use_sockets;  /* every rank sends on sockets that it has found */
-    struct ending *ending; /* of a communicator whose abort has not returned yet */
-    const struct planted_faults *pending_fault; /* strikes once NCCL's sends are held */
-    struct metered_list to_right;               /* the sockets that it would cut */
+    struct ending *ending; /* set while a destroy or an abort has not returned */
+    const struct planted_faults *pending_fault; /* injected once NCCL's sends are held */
+    struct metered_list to_right;               /* the sockets that a cut would break */
     struct meter meter;
     atomic_bool connecting;
     atomic_uint_fast64_t pulse;

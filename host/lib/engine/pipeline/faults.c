@@ -1,6 +1,6 @@
 #include "lib/engine/pipeline/faults.h"
 
-/* The ranks meet first, so that no victim cuts before its receiver is ready. */
+/* Ends with a barrier, so that no victim cuts a link before its receiver is ready. */
 static thorring_status allow_cut(struct engine_context *context, const struct pipeline *pipeline,
                                  struct error *error)
 {
@@ -10,7 +10,7 @@ static thorring_status allow_cut(struct engine_context *context, const struct pi
     return control_exchange(context->control, NULL, 0, NULL, 0, error);
 }
 
-/* To the nearest rank on the right that the call sends to. */
+/* Cuts the link to the nearest rank on the right to which this call sends. */
 static thorring_status cut(struct engine_context *context, const struct pipeline *pipeline,
                            const struct planted_faults *planted, struct error *error)
 {

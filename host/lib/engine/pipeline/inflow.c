@@ -11,7 +11,8 @@
 
 static thorring_status bad_frame(const struct flow *flow, const char *fault, struct error *error)
 {
-    return FAIL(error, THORRING_PROTOCOL_ERROR, "rank %u sent a frame %s", flow->peer, fault);
+    return FAIL(error, THORRING_PROTOCOL_ERROR, "rank %u sent a frame %s" SAME_BUILD_ADVICE,
+                flow->peer, fault);
 }
 
 /* Nothing in a frame is used until it has matched our own schedule. */
@@ -61,7 +62,8 @@ static thorring_status admit(struct pipeline *pipeline, struct receiver *receive
     unsigned slot = slot_of(&in->flow, number);
     if (number < in->finished || pipeline->inbound[slot].state != SEGMENT_FREE)
         return bad_frame(&in->flow, "twice", error);
-    /* The segment is made of what we sent, so this waits only for the sending thread to say so. */
+    /* This segment was computed from one that we sent, so the send is over. We wait only for the
+     * sending thread to record that. */
     if (transfer->after != NO_TRANSFER &&
         !outflow_has_sent(pipeline, &pipeline->schedule.send.transfers[transfer->after],
                           frame->segment))
@@ -94,8 +96,8 @@ static bool has_all_inputs(const struct pipeline *pipeline, unsigned row)
     return true;
 }
 
-/* The device has done a segment's work, if it had any. The last input of a sum gets that as its
- * further work, and `*goes_on` is set. It needs the lock. */
+/* Call with the lock held, once the device has finished a segment's work. If the segment is the
+ * last input of a joined sum, that sum becomes its next work and `*goes_on` is set. */
 static thorring_status conclude(struct pipeline *pipeline, struct inflow *in, unsigned slot,
                                 bool *goes_on, struct error *error)
 {
@@ -104,8 +106,11 @@ static thorring_status conclude(struct pipeline *pipeline, struct inflow *in, un
     *goes_on = false;
     if (has_work(&segment->work))
         timeline_end_work(&pipeline->timeline, TICKET_INBOUND + slot, &segment->work);
-    if (segment->work.packing.tiles > 0 && route_met_nonsense(pipeline, TICKET_INBOUND + slot))
-        return FAIL(error, THORRING_PROTOCOL_ERROR, "compressed data has arrived damaged");
+    if (segment->work.packing.tiles > 0 &&
+        route_found_malformed_tile(pipeline, TICKET_INBOUND + slot))
+        return FAIL(error, THORRING_PROTOCOL_ERROR,
+                    "compressed data has arrived damaged; check the network's error counters, or "
+                    "run without compression");
     if (segment->joins && segment->work.reduction.count == 0) {
         segment->state = SEGMENT_ARRIVED;
         if (!has_all_inputs(pipeline, row)) {
@@ -125,7 +130,7 @@ static thorring_status conclude(struct pipeline *pipeline, struct inflow *in, un
     return THORRING_OK;
 }
 
-/* It needs the lock, and gives it up while the CPU works. */
+/* Call with the lock held. It is released while the CPU device works. */
 static thorring_status hand_to_device(struct pipeline *pipeline, struct inflow *in, unsigned slot,
                                       struct error *error)
 {
@@ -187,7 +192,7 @@ thorring_status inflow_advance(struct pipeline *pipeline, struct inflow *in, uns
     return THORRING_OK;
 }
 
-/* Adds what it reads to `*have`. */
+/* Reads into `parts`, and adds the number of bytes read to `*have`. */
 static thorring_status fill(struct pipeline *pipeline, struct receiver *receiver,
                             struct iovec *parts, size_t count, size_t *have, struct error *error)
 {
@@ -234,7 +239,7 @@ static thorring_status take_payload(struct pipeline *pipeline, struct receiver *
     const struct payload *payload = &receiver->segment->payload;
     const size_t table_bytes = payload_table_bytes(payload);
     size_t *have = &receiver->payload_bytes;
-    struct iovec parts[MOST_PARTS];
+    struct iovec parts[MAX_PARTS];
     *whole = false;
     if (*have < table_bytes) {
         parts[0] = (struct iovec){(char *)payload->lengths + *have, table_bytes - *have};

@@ -49,8 +49,9 @@ static thorring_status copy_on_gpu(struct engine_context *context, char *to, con
                : status;
 }
 
-/* In pieces, so that a long copy shows progress and notices a failure. Host memory passes through a
- * pinned pool, because a copy between the GPU and pageable memory blocks with no deadline. */
+/* Copies the input to the output in pieces, so that a long copy shows progress and notices a
+ * failure. Host memory passes through a pinned pool, because a copy between the GPU and pageable
+ * memory blocks with no deadline. */
 static thorring_status copy_input(struct native *native, const struct call *call, uint64_t bytes,
                                   struct error *error)
 {
@@ -77,8 +78,9 @@ static thorring_status copy_input(struct native *native, const struct call *call
     return THORRING_OK;
 }
 
-/* The GPU adds what only it can reach, and on the coherent path what both can. Other host memory is
- * added by the CPU, which beats two trips over PCIe and gives the same bits. */
+/* The GPU reduces device memory and, on the coherent path, memory that both sides can reach. The
+ * CPU reduces other host memory, which is faster than two trips over PCIe and gives the same
+ * bits. */
 static void choose_device(const struct native *native, struct transfer_job *job)
 {
     bool coherent = native->paths.inbound_kind == GPU_MEMORY_REGISTERED && job->input.device &&
@@ -101,7 +103,7 @@ static thorring_status drive_call(struct native *native, const struct call *call
     if (backlog_bytes != native->backlog_bytes)
         traffic_limit_backlog(pipeline, native->backlog_bytes = backlog_bytes);
     TRY(traffic_pace(context, pipeline, &pipeline->job.method, native->tuner.cabling, error));
-    /* A root hears from nobody, and could not tell that the others had made another call. */
+    /* The root receives nothing, so without this barrier it would not notice a mismatched call. */
     if (call->signature.kind == CALL_BROADCAST)
         TRY(control_exchange(context->control, NULL, 0, NULL, 0, error));
     if (call->planted.any)
@@ -152,7 +154,7 @@ static thorring_status run(struct engine *engine, const struct call *call, struc
     timing->engine = job.method.engine;
     timing->compressed = job.method.packs;
     timing->share = share_of(&job.method, settings->world, settings->rank);
-    const bool learns = tuner_is_curious(&native->tuner, signature);
+    const bool learns = tuner_wants_readings(&native->tuner, signature);
     if (learns)
         traffic_count_busy(&native->pipeline, native->busy_us, -1);
     pipeline_begin(&native->pipeline, &job);
@@ -168,7 +170,7 @@ static thorring_status run(struct engine *engine, const struct call *call, struc
     return learns ? share_readings(native, now_ns() - timing->entered_ns, error) : THORRING_OK;
 }
 
-/* A ring's receivers have sockets of their own; otherwise they have the senders'. */
+/* On a ring the receivers have their own sockets. Otherwise they share the senders' sockets. */
 static void observe(void *engine, struct observation *observation, struct watch *watch)
 {
     struct native *native = engine;
@@ -244,7 +246,7 @@ static thorring_status connect_pipeline(struct native *native, struct error *err
     native->readings = calloc(pipeline->world + 1, reading_bytes(pipeline->world));
     if (!pipeline_open(pipeline, channels) || !native->histories || !native->readings)
         return FAIL_MEMORY(error);
-    /* Starting on the right keeps the ranks from all turning to the same peer first. */
+    /* Each rank starts with its right neighbour, so that they do not all send to one peer first. */
     for (unsigned turn = 1; turn < pipeline->world; turn++) {
         const unsigned peer = (pipeline->rank + turn) % pipeline->world;
         for (unsigned i = 0; i < context->links.dialed[peer].channel_count; i++)

@@ -65,8 +65,10 @@ static thorring_status release(struct pipeline *pipeline, struct outflow *out, u
     struct outbound_segment *segment = &pipeline->outbound[slot];
     if (segment->work.packing.mine) {
         timeline_end_work(&pipeline->timeline, TICKET_OUTBOUND + slot, &segment->work);
-        if (route_met_nonsense(pipeline, TICKET_OUTBOUND + slot))
-            return FAIL(error, THORRING_PROTOCOL_ERROR, "compressed data has arrived damaged");
+        if (route_found_malformed_tile(pipeline, TICKET_OUTBOUND + slot))
+            return FAIL(error, THORRING_PROTOCOL_ERROR,
+                        "compressed data has arrived damaged; check the network's error counters, "
+                        "or run without compression");
     }
     segment->state = SEGMENT_FREE;
     out->sent++;
@@ -128,7 +130,7 @@ thorring_status outflow_advance(struct pipeline *pipeline, struct outflow *out, 
     return THORRING_OK;
 }
 
-/* This and the next two need the lock. */
+/* Call this function and the next two with the lock held. */
 static thorring_status claim(struct pipeline *pipeline, struct sender *sender, unsigned *wants,
                              struct error *error)
 {
@@ -203,7 +205,7 @@ static thorring_status transmit(struct pipeline *pipeline, struct sender *sender
 {
     struct frame *frame = &sender->segment->frame;
     size_t frame_sent = min_u64(sender->sent_bytes, sizeof *frame);
-    struct iovec parts[1 + MOST_PARTS];
+    struct iovec parts[1 + MAX_PARTS];
     parts[0] = (struct iovec){(char *)frame + frame_sent, sizeof *frame - frame_sent};
     size_t count =
         1 + payload_parts(&sender->segment->payload, sender->sent_bytes - frame_sent, parts + 1);

@@ -16,7 +16,7 @@ static thorring_status make_gpu_pools(struct paths *paths, struct engine_context
     paths->inbound_kind = GPU_MEMORY_PINNED;
     if (asked == THORRING_PATH_COHERENT || (asked == THORRING_PATH_AUTO && gpu->integrated)) {
         if (gpu->ops->allocate(gpu, GPU_MEMORY_REGISTERED, bytes, &paths->slots.inbound, error))
-            TRY(engine_give_way(context, THORRING_PATH_COHERENT, error));
+            TRY(engine_fall_back(context, THORRING_PATH_COHERENT, error));
     }
     if (paths->slots.inbound.host) {
         context->info.path = THORRING_PATH_COHERENT;
@@ -59,7 +59,7 @@ static thorring_status import_right(struct paths *paths, struct engine_context *
     return THORRING_OK;
 }
 
-/* Each rank offers its GPU slots to its left, and then learns whether they were taken. */
+/* Each rank offers its GPU slots to its left neighbour, and then learns whether it mapped them. */
 static thorring_status link_peers(struct paths *paths, struct engine_context *context,
                                   struct error *error)
 {
@@ -73,13 +73,13 @@ static thorring_status link_peers(struct paths *paths, struct engine_context *co
         offer.valid = !gpu->ops->export_memory(gpu, paths->slots.on_gpu,
                                                (struct gpu_handle *)offer.handle, error);
         if (!offer.valid)
-            TRY(engine_give_way(context, THORRING_PATH_PEER, error));
+            TRY(engine_fall_back(context, THORRING_PATH_PEER, error));
     }
     TRY(control_exchange(context->control, &offer, 0, offers, sizeof offer, error));
 
     if (gpu && can_peer(context, right)) {
         if (import_right(paths, context, &offers[right], error) != THORRING_OK)
-            TRY(engine_give_way(context, THORRING_PATH_PEER, error));
+            TRY(engine_fall_back(context, THORRING_PATH_PEER, error));
     } else if (settings->path == THORRING_PATH_PEER) {
         return FAIL(error, THORRING_UNAVAILABLE,
                     "the peer path is unavailable: it needs the next rank on the same host, no "
@@ -108,22 +108,23 @@ thorring_status paths_open(struct paths *paths, struct engine_context *context, 
     const struct settings *settings = &context->settings;
     paths->slots = slots_measure(settings->segment_bytes, settings->world,
                                  context->links.topology != LINKS_RING);
-    paths->slots.parked_tiles = settings->compress ? MOST_PARKED_TILES : 0;
+    paths->slots.parked_tiles = settings->compress ? MAX_PARKED_TILES : 0;
     TRY(context->gpu ? make_gpu_pools(paths, context, error)
                      : make_cpu_pools(&paths->slots, error));
     return link_peers(paths, context, error);
 }
 
-/* Freeing memory that another process has mapped is undefined. The left rank closes its mapping and
- * then its data connections, so their end is the sign. */
-static bool left_has_let_go(const struct engine_context *context)
+/* Freeing memory that another process has mapped is undefined. The left rank closes its mapping
+ * before its data connections, so a closed connection shows that the mapping is gone. */
+static bool left_has_unmapped(const struct engine_context *context)
 {
     struct pollfd fd = {.fd = link_from_left(context)->channels[0].fd, .events = POLLRDHUP};
     poll_for(&fd, 1, min_u64(context->settings.abort_timeout_ns, SECOND));
     return fd.revents != 0;
 }
 
-/* A mapping that cannot be closed lasts as long as the process, and so must the connection. */
+/* The mapping cannot be closed, so the connection is left open too. That keeps the right-hand rank
+ * from freeing the mapped memory. */
 void paths_abandon(const struct paths *paths, struct engine_context *context)
 {
     if (paths->slots.on_right_gpu)
@@ -152,7 +153,7 @@ void paths_close(struct paths *paths, struct engine_context *context)
     gpu->ops->release(gpu, GPU_MEMORY_PINNED, bytes, paths->slots.outbound, &ignored);
     gpu->ops->release(gpu, GPU_MEMORY_PINNED, slots_lengths_bytes(&paths->slots),
                       paths->slots.lengths, &ignored);
-    if (!paths->left_writes_here || left_has_let_go(context))
+    if (!paths->left_writes_here || left_has_unmapped(context))
         gpu->ops->release(gpu, GPU_MEMORY_DEVICE, bytes,
                           (struct buffer){.device = paths->slots.on_gpu}, &ignored);
 }

@@ -28,7 +28,7 @@ struct listing {
 
 static void list(struct listing *listing, void *data, uint64_t bytes)
 {
-    if (bytes > listing->skipped && listing->count < MOST_PARTS)
+    if (bytes > listing->skipped && listing->count < MAX_PARTS)
         listing->parts[listing->count++] =
             (struct iovec){(char *)data + listing->skipped, bytes - listing->skipped};
     listing->skipped -= min_u64(listing->skipped, bytes);

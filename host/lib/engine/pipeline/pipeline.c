@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Up to this, a second socket would only add system calls. */
+/* A call of up to this size uses one socket, because more would only add system calls. */
 #define NARROW_BYTES (16 * KIB)
 
 bool pipeline_open(struct pipeline *pipeline, unsigned channels)
@@ -33,7 +33,7 @@ void pipeline_close(struct pipeline *pipeline)
     pthread_mutex_destroy(&pipeline->lock);
 }
 
-/* Returns whether it is the first. */
+/* Returns whether this is the flow's first channel. */
 static bool add_to_flow(struct flow *flow, unsigned peer, bool backward)
 {
     flow->peer = peer;
@@ -105,7 +105,8 @@ static void list_flows(struct pipeline *pipeline)
     }
 }
 
-/* Returns how many slots are in use. The two ends of a peer copy come to the same depth. */
+/* Divides the slots among the flows, and returns how many are in use. Both ends of a peer copy
+ * compute the same depth. */
 static unsigned share_out_slots(struct pipeline *pipeline)
 {
     const uint64_t segment_bytes = pipeline->schedule.segment_elems * pipeline->element_bytes;

@@ -16,8 +16,8 @@ void pipeline_close(struct pipeline *pipeline);
 void pipeline_add_channel(struct pipeline *pipeline, struct channel *channel, unsigned peer,
                           bool dialed);
 void pipeline_begin(struct pipeline *pipeline, const struct transfer_job *job);
-/* Makes the call end after this many of the ring's exchanges, or the same share of another
- * schedule, until it is called again. No thread may drive. */
+/* Makes the call stop after this many of the ring's exchanges, or after the same fraction of
+ * another schedule. Call it only while no thread drives the pipeline. */
 void pipeline_limit(struct pipeline *pipeline, unsigned exchanges);
 
 /* Collects the work that the device has finished, and prepares the segments that can be sent next.

@@ -1,6 +1,6 @@
 #include "lib/engine/pipeline/route.h"
 
-/* A slot's start, moved to the same offset in a pack as `address`. */
+/* Returns a slot's offset in its pool, shifted to have the same alignment as `address`. */
 static uint64_t slot_offset(const struct pipeline *pipeline, uint64_t slot, uintptr_t address)
 {
     return slot * pipeline->stride_bytes + address % PACK_BYTES;
@@ -11,7 +11,8 @@ static char *seen_by_device(const struct pipeline *pipeline, struct buffer pool)
     return pipeline->job.adds_on_cpu ? pool.host : pool.device;
 }
 
-/* These two give places in the table of lengths. A slot's row starts with its flag. */
+/* These two return indices into the table of lengths. A slot's row starts with its `malformed`
+ * flag. */
 static uint64_t row_of(const struct pipeline *pipeline, unsigned ticket)
 {
     return ticket < TICKET_OUTBOUND ? (ticket - TICKET_INBOUND) * pipeline->row_entries
@@ -34,7 +35,7 @@ static uint16_t *on_device(const struct pipeline *pipeline, uint64_t place)
     return (uint16_t *)seen_by_device(pipeline, pipeline->slots.lengths) + place;
 }
 
-bool route_met_nonsense(const struct pipeline *pipeline, unsigned ticket)
+bool route_found_malformed_tile(const struct pipeline *pipeline, unsigned ticket)
 {
     return *on_host(pipeline, row_of(pipeline, ticket)) != 0;
 }
@@ -59,7 +60,7 @@ static void unpack_in_place(const struct pipeline *pipeline, const struct payloa
     work->packing.mine = on_device(pipeline, parked_at(pipeline, offset));
 }
 
-/* Returns the payload as the device will see it. */
+/* Chooses where an inbound payload is stored, and returns the device's address for it. */
 static char *land(struct pipeline *pipeline, const struct frame *frame, unsigned slot, bool adds,
                   uint64_t offset)
 {

@@ -15,4 +15,4 @@ void route_outbound(struct pipeline *pipeline, const struct transfer *transfer, 
 /* Sets up the work that unpacks a parked result in place, after it has been sent. */
 void route_restoration(struct pipeline *pipeline, const struct transfer *transfer, unsigned slot);
 /* Whether the device found a malformed tile during the work with this ticket. */
-bool route_met_nonsense(const struct pipeline *pipeline, unsigned ticket);
+bool route_found_malformed_tile(const struct pipeline *pipeline, unsigned ticket);

@@ -3,12 +3,12 @@
 
 #include "lib/device/device.h"
 
-/* The lengths of this many tiles can be kept, and a larger call is not compressed: 64 GiB. */
-#define MOST_PARKED_TILES (UINT64_C(1) << 24)
+/* The lengths of this many tiles (64 GiB) can be stored. A larger call is not compressed. */
+#define MAX_PARKED_TILES (UINT64_C(1) << 24)
 
 struct slots {
     uint64_t bytes;         /* of each pool */
-    unsigned count;         /* the most that one is cut into */
+    unsigned count;         /* the most slots that a pool is cut into */
     uint64_t parked_tiles;  /* 0 without compression */
     struct buffer inbound;  /* host memory that sockets fill */
     struct buffer outbound; /* host memory that the device fills for sockets */
@@ -17,7 +17,7 @@ struct slots {
     char *on_right_gpu;     /* the right-hand rank's `on_gpu`, on the peer path */
 };
 
-/* A slot has room to start its segment at the same offset in a pack as the destination. */
+/* A slot has PACK_BYTES to spare, so that its segment can be aligned like the destination. */
 static inline uint64_t slot_stride_bytes(uint64_t segment_bytes)
 {
     return divide_up(segment_bytes + PACK_BYTES, 256) * 256;

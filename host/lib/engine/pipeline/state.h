@@ -12,7 +12,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* Counts the bytes that went by peer copy. */
+/* The index in `sent_bytes` that counts the bytes sent by peer copy. */
 enum { PEER_LANE = THORRING_MAX_LANES };
 enum { NO_LIMIT = MAX_TRANSFERS };
 
@@ -62,7 +62,7 @@ struct flow {
     const struct transfer *transfers;
     unsigned transfer_count;
     uint64_t segments;
-    uint64_t end; /* the segments below this are the work in hand */
+    uint64_t end; /* only segments below this number may be worked on */
     unsigned first_slot;
     unsigned depth;
     unsigned on_device;
@@ -74,7 +74,7 @@ struct inbound_segment {
     bool joins;
     struct payload payload;
     struct work work;
-    struct reduction sum; /* of one that joins, until all its inputs are in */
+    struct reduction sum; /* for a joined sum: the reduction to run once all inputs are in */
     struct packing sum_packing;
 };
 
@@ -113,7 +113,7 @@ struct outflow {
     unsigned transfer; /* of the next segment to prepare */
     uint64_t prepared; /* segments put in their slots */
     uint64_t claimed;  /* segments given to a channel */
-    uint64_t sent;     /* how many are done with, in any order */
+    uint64_t sent;     /* segments that are finished, in any order */
 };
 
 struct sender {
@@ -144,7 +144,7 @@ struct pipeline {
     atomic_uint_fast64_t *moved_bytes; /* the sign of life that the watchdog reads */
     bool two_way;                      /* results may come back the way that inputs went */
 
-    struct inflow *inflows; /* two for each peer, as are the next */
+    struct inflow *inflows; /* two for each peer; so are the outflows */
     struct outflow *outflows;
     struct receiver *receivers;
     struct sender *senders;
@@ -165,7 +165,7 @@ struct pipeline {
 
     /* Guards the segments and the flows' counters. Channel I/O and CPU arithmetic run outside. */
     pthread_mutex_t lock;
-    struct inbound_segment *inbound; /* by slot, as is the next */
+    struct inbound_segment *inbound; /* indexed by slot; so is `outbound` */
     struct outbound_segment *outbound;
     uint16_t free_slots[MAX_SLOTS]; /* a stack, so that the slot in use stays in cache */
     unsigned free_slot_count;

@@ -5,7 +5,7 @@
 #include "lib/device/device.h"
 #include "lib/schedule/schedule.h"
 
-/* Runs while any of its works does, so those that overlap count once. */
+/* Measures the time during which any work is running, so that overlapping work counts once. */
 struct stopwatch {
     unsigned running;
     uint64_t since_ns;
@@ -15,8 +15,8 @@ struct stopwatch {
 struct timeline {
     unsigned rank;
     unsigned world;
-    unsigned exchanges; /* that the call has */
-    unsigned slots;     /* that it uses */
+    unsigned exchanges; /* the number of exchanges in the call */
+    unsigned slots;     /* the number of slots that the call uses */
     unsigned ended;
     uint64_t end_ns[MAX_TRANSFERS];
     struct stopwatch copying;

@@ -16,8 +16,8 @@ static uint32_t lanes_under(const struct link *link)
     return lanes;
 }
 
-/* A flow is paced by its sender, for both of its ends. At each it has a part of the lanes' rate in
- * proportion to its bytes. */
+/* Returns the rate at which to pace a flow. The sender enforces the limits of both ends. At each
+ * end, a flow gets a part of the lanes' rate in proportion to its bytes. */
 static double lane_rate_of(const struct engine_context *context, const struct flow *flow,
                            const struct method *method, enum cabling cabling)
 {

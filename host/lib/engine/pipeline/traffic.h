@@ -1,5 +1,4 @@
-/* What is asked of the kernel for a call's sockets: their backlog, their pace and their counters.
- */
+/* The kernel's settings and counters for a call's sockets: backlog, pacing and busy time. */
 #pragma once
 
 #include "lib/engine/engine.h"

@@ -4,16 +4,25 @@
 
 #include <math.h>
 
+/* Up to this size the cost per message dominates, and the star sends the fewest. */
 #define FEW_MESSAGES_BYTES (32 * KIB)
+/* Up to this size latency dominates, and the direct engine takes only two hops. */
 #define FEW_HOPS_BYTES MIB
-/* Below this, a call's time says little, and the ranks' rendezvous after it would show. */
-#define TELLING_BYTES (4 * MIB)
-/* The kernel counts a socket's busy time in ticks of up to 10 ms. */
+/* Smaller calls are not measured: their times are noisy, and exchanging the readings would slow
+ * them noticeably. */
+#define MIN_MEASURED_BYTES (4 * MIB)
+/* Links are judged over at least this long, because the kernel counts a socket's busy time in ticks
+ * of up to 10 ms. */
 #define WATCH_NS (100 * MS)
+/* Shares are made uneven only if some host's links are busy for this fraction of the time. */
 #define SATURATED 0.7
-#define HOLDS_UP 0.9
-#define MARKEDLY 1.4
+/* A link that is busy for this fraction of the time is the ring's bottleneck. */
+#define BOTTLENECK 0.9
+/* Rates or busy times that differ by less than this factor count as equal, to ignore noise. */
+#define SIGNIFICANT_RATIO 1.4
 
+/* The shares add up to WHOLE. The slower of compression and none is tried again at least every
+ * LONGEST_BETWEEN_TRIALS calls. */
 enum { WHOLE = 1 << 14, LONGEST_BETWEEN_TRIALS = 256 };
 
 static const uint16_t STAR_SHARES[THORRING_MAX_RANKS] = {WHOLE};
@@ -25,7 +34,7 @@ static uint64_t bytes_of(const struct signature *call)
 
 static unsigned size_class(const struct signature *call)
 {
-    return (unsigned)min_u64((63 - __builtin_clzll(bytes_of(call) / TELLING_BYTES)) / 2,
+    return (unsigned)min_u64((63 - __builtin_clzll(bytes_of(call) / MIN_MEASURED_BYTES)) / 2,
                              SIZE_CLASSES - 1);
 }
 
@@ -55,13 +64,14 @@ static thorring_engine choose_engine(const struct tuner *tuner, uint64_t bytes, 
     return THORRING_ENGINE_RING;
 }
 
-/* Each way is tried once, and the loser again at ever longer intervals. */
-static bool should_pack(const struct contest *contest)
+/* Tries both with and without compression, then uses the faster. The slower is tried again at
+ * growing intervals. */
+static bool should_pack(const struct compression_times *times)
 {
-    const double *pace = contest->ns_per_byte;
+    const double *pace = times->ns_per_byte;
     if (pace[0] == 0 || pace[1] == 0)
         return pace[1] == 0;
-    const uint64_t calls = contest->calls;
+    const uint64_t calls = times->calls;
     const bool is_trial =
         calls >= 8 && ((calls & (calls - 1)) == 0 || calls % LONGEST_BETWEEN_TRIALS == 0);
     return (pace[1] < pace[0]) != is_trial;
@@ -81,10 +91,10 @@ struct method tuner_choose(const struct tuner *tuner, const struct signature *ca
         method.shares = STAR_SHARES;
     if (method.engine == THORRING_ENGINE_DIRECT && tuner->is_uneven && bytes > 0)
         method.shares = tuner->shares;
-    method.packs = bytes / TILE_BYTES < MOST_PARKED_TILES && settings->world > 1 &&
+    method.packs = bytes / TILE_BYTES < MAX_PARKED_TILES && settings->world > 1 &&
                    (settings->compress == THORRING_COMPRESS_AUTO
-                        ? reduces && bytes >= TELLING_BYTES &&
-                              should_pack(&tuner->contests[call->dtype][size_class(call)])
+                        ? reduces && bytes >= MIN_MEASURED_BYTES &&
+                              should_pack(&tuner->compression[call->dtype][size_class(call)])
                         : settings->compress == THORRING_COMPRESS_ON);
     return method;
 }
@@ -95,9 +105,9 @@ static bool watches_links(const struct tuner *tuner)
            tuner->settings->engine != THORRING_ENGINE_STAR;
 }
 
-bool tuner_is_curious(const struct tuner *tuner, const struct signature *call)
+bool tuner_wants_readings(const struct tuner *tuner, const struct signature *call)
 {
-    return call->kind == CALL_ALL_REDUCE && bytes_of(call) >= TELLING_BYTES &&
+    return call->kind == CALL_ALL_REDUCE && bytes_of(call) >= MIN_MEASURED_BYTES &&
            tuner->settings->world > 1 &&
            (tuner->settings->compress == THORRING_COMPRESS_AUTO || watches_links(tuner));
 }
@@ -109,7 +119,7 @@ static double busy_share(const struct tuner *tuner, const uint32_t *readings, un
     return fmin(fmax(busy_ns / (double)tuner->watched_ns, 0.01), 1);
 }
 
-/* A slow host slows the links on both sides of it, and those of the others have time to spare. */
+/* A slow host keeps its two ring links busy, while the other links have time to spare. */
 static bool ring_is_held_up(const struct tuner *tuner, const uint32_t *readings)
 {
     const unsigned world = tuner->settings->world;
@@ -118,18 +128,19 @@ static bool ring_is_held_up(const struct tuner *tuner, const uint32_t *readings)
     for (unsigned rank = 0; rank < world; rank++)
         most = fmax(most, busy_share(tuner, readings, rank, right_of(rank, world)));
     for (unsigned rank = 0; rank < world; rank++)
-        busy += MARKEDLY * busy_share(tuner, readings, rank, right_of(rank, world)) > most;
-    return most >= HOLDS_UP && busy <= max_u64(2, world / 2);
+        busy += SIGNIFICANT_RATIO * busy_share(tuner, readings, rank, right_of(rank, world)) > most;
+    return most >= BOTTLENECK && busy <= max_u64(2, world / 2);
 }
 
-/* What a host sends, and receives, in gradients. */
+/* Returns how much a host with this share sends (and receives), in multiples of the buffer's
+ * size. */
 static double load_at(double share, unsigned world)
 {
     return 1 + (world - 2) * share;
 }
 
-/* Every link of a slow host is busy, and only one of another host's: so the median link counts, in
- * the busier direction. */
+/* Returns how busy a host is. All links of a slow host are busy, but another host has only one busy
+ * link, so the median link is used, in the busier direction. */
 static double utilisation(const struct tuner *tuner, const struct method *method,
                           const uint32_t *readings, unsigned host)
 {
@@ -147,8 +158,8 @@ static double utilisation(const struct tuner *tuner, const struct method *method
     return links ? fmax(sending[(links - 1) / 2], receiving[(links - 1) / 2]) : 1;
 }
 
-/* In gradients for each step of the present length. A fast host's is only roughly known, so none
- * counts as more than the second best. Returns that. */
+/* Estimates each host's rate, in buffers per call. The rate of a fast host is only roughly known,
+ * so all are capped at the second best rate, which is returned. */
 static double measure_rates(const struct tuner *tuner, const struct method *method,
                             const uint32_t *readings, double *rates, double *busiest)
 {
@@ -163,7 +174,7 @@ static double measure_rates(const struct tuner *tuner, const struct method *meth
         best = fmax(best, rates[host]);
     }
     for (unsigned host = 0; host < world; host++)
-        rates[host] = MARKEDLY * rates[host] > second ? second : rates[host];
+        rates[host] = SIGNIFICANT_RATIO * rates[host] > second ? second : rates[host];
     return second;
 }
 
@@ -175,8 +186,8 @@ static double fill_shares(const double *rates, unsigned world, double time, doub
     return total;
 }
 
-/* The shares with which the slowest host is done soonest, by bisection on that time. Returns
- * whether they have changed. */
+/* Finds the shares with which the slowest host finishes soonest, by bisection on that time. Returns
+ * whether the shares have changed. */
 static bool balance(struct tuner *tuner, const struct method *method, const uint32_t *readings)
 {
     const unsigned world = tuner->settings->world;
@@ -204,7 +215,8 @@ static bool balance(struct tuner *tuner, const struct method *method, const uint
     return true;
 }
 
-/* The rank that came last has waited for nobody, so the shortest time is the call's own. */
+/* The rank that entered last waited for nobody, so the shortest time is the call's true
+ * duration. */
 bool tuner_learn(struct tuner *tuner, const struct signature *call, const struct method *method,
                  const uint32_t *readings)
 {
@@ -212,12 +224,13 @@ bool tuner_learn(struct tuner *tuner, const struct signature *call, const struct
     uint64_t call_ns = UINT64_MAX;
     for (size_t rank = 0; rank < world; rank++)
         call_ns = min_u64(call_ns, max_u64(readings[rank * (1 + world)], 1) * US);
-    struct contest *contest = &tuner->contests[call->dtype][size_class(call)];
-    double *pace = &contest->ns_per_byte[method->packs];
+    struct compression_times *times = &tuner->compression[call->dtype][size_class(call)];
+    double *pace = &times->ns_per_byte[method->packs];
     const double measured = (double)call_ns / (double)bytes_of(call);
-    /* Disturbances only ever slow a call, so good news is believed at once. */
+    /* Noise can only slow a call down, so a faster time is taken at once, and a slower one
+     * averaged. */
     *pace = *pace == 0 || measured < *pace ? measured : (3 * *pace + measured) / 4;
-    contest->calls++;
+    times->calls++;
 
     if (watches_links(tuner) && (tuner->watched_ns += call_ns) < WATCH_NS)
         return false;
@@ -227,7 +240,7 @@ bool tuner_learn(struct tuner *tuner, const struct signature *call, const struct
     else if (watches_links(tuner))
         changed = balance(tuner, method, readings);
     if (changed)
-        memset(tuner->contests, 0, sizeof tuner->contests);
+        memset(tuner->compression, 0, sizeof tuner->compression);
     tuner->watched_ns = 0;
     return true;
 }

@@ -1,5 +1,5 @@
-/* Chooses how each call is run, and learns from the large ones. Every rank's tuner is given the
- * same readings, so all choose alike without a further word. */
+/* Chooses how each call is run, and learns from the large calls. Every rank's tuner gets the same
+ * readings, so all make the same choice without communicating further. */
 #pragma once
 
 #include "lib/engine/pipeline/pipeline.h"
@@ -12,8 +12,8 @@ enum cabling {
     CABLING_MESH    /* each peer has lanes of its own */
 };
 
-/* Compression against none, for calls of one type and much the same size. */
-struct contest {
+/* The times with and without compression, for calls of one type and a similar size. */
+struct compression_times {
     uint64_t calls;
     double ns_per_byte[2]; /* without and with; 0 until it is known */
 };
@@ -24,8 +24,8 @@ struct tuner {
     bool has_left_ring;
     bool is_uneven;
     uint16_t shares[THORRING_MAX_RANKS];
-    uint64_t watched_ns; /* in the calls that the next judgement of the links will cover */
-    struct contest contests[THORRING_I32 + 1][SIZE_CLASSES];
+    uint64_t watched_ns; /* the total time of the calls since the links were last judged */
+    struct compression_times compression[THORRING_I32 + 1][SIZE_CLASSES];
 };
 
 static inline size_t reading_bytes(unsigned world)
@@ -33,11 +33,12 @@ static inline size_t reading_bytes(unsigned world)
     return (1 + (size_t)world) * sizeof(uint32_t);
 }
 
-/* `*reason` is a constant, or NULL where the engine was not left to the tuner. */
+/* Sets `*reason` to a constant string, or to NULL if the tuner did not choose the engine. */
 struct method tuner_choose(const struct tuner *tuner, const struct signature *call,
                            const char **reason);
-bool tuner_is_curious(const struct tuner *tuner, const struct signature *call);
-/* `readings` has each rank's in turn. True if the busy times start afresh. */
+bool tuner_wants_readings(const struct tuner *tuner, const struct signature *call);
+/* `readings` holds each rank's struct tuner_reading. Returns true if the busy times must be
+ * reset. */
 bool tuner_learn(struct tuner *tuner, const struct signature *call, const struct method *method,
                  const uint32_t *readings);
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #define DEVICE_POLL_NS (30 * US)
-/* A small call is often over sooner than a sleeping core wakes. */
+/* A small call spins this long, because it often ends sooner than a sleeping core would wake. */
 #define SPIN_NS (500 * US)
 
 /* One channel in one direction. */
@@ -48,7 +48,7 @@ struct worker_pool {
     unsigned busy;
     bool stopping;
 
-    uint64_t pulse; /* the observer's alone */
+    uint64_t pulse; /* used only by the control thread */
 };
 
 static thorring_status step(struct worker *worker, unsigned *wants, struct error *error)
@@ -90,8 +90,8 @@ static void wait_for_events(struct worker *worker, unsigned wants, uint64_t gene
     fds[count] = (struct pollfd){.fd = worker->wakeup, .events = POLLIN};
     fds[count + 1] = (struct pollfd){.fd = pool->context->failure.wakeup, .events = POLLIN};
 
-    /* The flags go up before the generation is read, and a change is made before the flags are
-     * read, so either we see the change or its maker sees us asleep. */
+    /* We set the flags before reading the generation, and a writer makes its change before reading
+     * the flags. So either we see the change, or the writer sees that we sleep. */
     atomic_store(&worker->wants_change, wants & WANT_CHANGE);
     atomic_store(&worker->sleeping, true);
     bool ready = wants & WANT_AGAIN || atomic_load(&pool->pipeline->generation) != generation;

@@ -11,7 +11,8 @@ thorring_status worker_pool_start(struct worker_pool **pool, struct engine_conte
 /* Runs the call that the pipeline has begun; `alone` leaves the other threads asleep. When this
  * returns, none of them touches the call any more. */
 thorring_status worker_pool_run(struct worker_pool *pool, bool alone, struct error *error);
-/* Rises if every thread has waited for the network since it last rose. */
+/* Returns a counter that rises whenever every thread has waited for the network since its last
+ * rise. */
 uint64_t worker_pool_pulse(struct worker_pool *pool);
 /* Accepts NULL. */
 void worker_pool_stop(struct worker_pool *pool);

@@ -117,7 +117,7 @@ def by_address(rank, store, rendezvous):
 
 
 def second_attempt(rank, store):
-    """Rank 2 misses the first meeting, and is early for the second."""
+    """Rank 2 misses the first rendezvous, and is early for the second."""
     first = None
     if rank == 2:
         store.wait(["refused"])
