@@ -189,9 +189,9 @@ HOST_DEVICE struct estimate fold_estimate(const struct reference *reference, str
     return so_far;
 }
 
-/* Whether a result is within the rounding error that any order of addition allows. Each of the N -
- * 1 additions, and each of an average's two scalings, can be off by half a unit in the last place
- * of a partial result. No partial result exceeds the sum of the inputs' magnitudes. */
+/* Whether a result is within the rounding error that any order of addition allows. Each addition,
+ * and each of an average's two scalings, can be off by half a unit in the last place of a partial
+ * result. No partial result exceeds the sum of the inputs' magnitudes. */
 HOST_DEVICE bool within_bound(const struct reference *reference, struct estimate estimate,
                               uint32_t result)
 {

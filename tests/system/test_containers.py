@@ -21,7 +21,7 @@ SMALL = ["--size=1MB", "--device=cpu", "--json=-"]
 
 # Notes each `docker run`, and runs its command here. Like the real one, it gives the command
 # standard input only with --interactive.
-STAND_IN = """#!/usr/bin/python3
+FAKE_DOCKER = """#!/usr/bin/python3
 import json, os, sys
 
 words = sys.argv[1:]
@@ -129,7 +129,7 @@ def test_the_training_job_fails_as_a_group_and_resumes(cpu, rendezvous, tmp_path
 
 @pytest.fixture
 def launch(testbed, tmp_path, monkeypatch):
-    (tmp_path / "docker").write_text(STAND_IN)
+    (tmp_path / "docker").write_text(FAKE_DOCKER)
     (tmp_path / "docker").chmod(0o755)
     folder = tmp_path / 'it\'s "my" $HOME *'
     folder.mkdir()

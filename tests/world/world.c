@@ -7,6 +7,14 @@
 /* A job that is still running after this much simulated time counts as hung. */
 #define LONGEST_RUN_NS (30 * SECOND)
 
+/* The clock advances in small steps while any rank works, and in large ones while all wait. */
+#define BUSY_STEP_NS (100 * US)
+#define IDLE_STEP_NS (4 * MS)
+/* The longest delay of a control message, which is short beside the timeout, as on a LAN. */
+#define MAX_DELAY_NS (8 * MS)
+/* The run stops after this many failed seeds, to keep its output readable. */
+enum { MAX_FAILURES = 10 };
+
 static void choose_method(struct scenario *scenario, unsigned call)
 {
     uint64_t *seed = &scenario->seed;
@@ -206,7 +214,7 @@ static thorring_status simulate(struct world *world, struct error *error)
             if (!process->ended)
                 TRY(run_caller_turn(process, &busy, error));
         }
-        world->now_ns += busy ? 100 * US : 4 * MS;
+        world->now_ns += busy ? BUSY_STEP_NS : IDLE_STEP_NS;
         if (world->now_ns > LONGEST_RUN_NS)
             return FAIL(error, THORRING_TIMEOUT, "the job hangs");
     }
@@ -246,7 +254,7 @@ static thorring_status run(uint64_t seed, uint64_t *verdicts, struct error *erro
     struct world world = {{.seed = seed}, .now_ns = 1};
     generate_scenario(&world.scenario);
     const unsigned count = world.scenario.world;
-    world.max_delay_ns = random_below(&world.scenario.seed, 8 * MS);
+    world.max_delay_ns = random_below(&world.scenario.seed, MAX_DELAY_NS);
     world.roster = calloc(1, roster_bytes(count));
     world.processes = calloc(count, sizeof *world.processes);
     for (unsigned rank = 0; rank < count; rank++)
@@ -275,7 +283,7 @@ int main(int argc, char **argv)
     uint64_t count = argc > 2 ? strtoull(argv[2], NULL, 10) : 1;
     uint64_t verdicts[THORRING_FAILURE_EXCLUDED + 1] = {0};
     unsigned failures = 0;
-    for (uint64_t seed = first; seed < first + count && failures < 10; seed++) {
+    for (uint64_t seed = first; seed < first + count && failures < MAX_FAILURES; seed++) {
         struct error error;
         if (run(seed, verdicts, &error) != THORRING_OK) {
             printf("%s\nreplay with: %s %" PRIu64 "\n\n", error.message, argv[0], seed);

@@ -13,6 +13,9 @@
 
 #include <stdlib.h>
 
+/* The pause between checks for other threads that are still in thorring_comm_abort(). */
+#define ABORT_POLL_NS (100 * US)
+
 /* The `auto` device falls back on the CPU only on a host that has no GPU. */
 static thorring_status open_device(struct engine_context *context, struct error *error)
 {
@@ -180,7 +183,7 @@ static bool free_comm(thorring_comm *comm)
     control_finish(context->control);
     /* Another thread may still be in thorring_comm_abort(), about to wake up for the verdict. */
     while (atomic_load(&comm->aborting) > 0)
-        poll_for(NULL, 0, 100 * US);
+        poll_for(NULL, 0, ABORT_POLL_NS);
     if (comm->engine)
         control_observe(context->control, NULL, NULL);
     bool stopped = !comm->engine || comm->engine->ops->close(comm->engine);

@@ -112,6 +112,7 @@ static thorring_status plan_rendezvous(struct shrink *shrink, struct settings *s
 static void drop_after_timeout(struct shrink *shrink, const unsigned *ranks,
                                const struct error *error, uint64_t lasted_ns)
 {
+    /* An attempt that ended long before the join timeout gave nobody time to arrive. */
     if (error->status != THORRING_TIMEOUT ||
         lasted_ns < shrink->failed->context.settings.join_timeout_ns / 2)
         return;

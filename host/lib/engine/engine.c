@@ -5,6 +5,9 @@
 #include "base/trace.h"
 #include "lib/common/log.h"
 
+/* The pause between polls while the GPU's streams drain after a failure. */
+#define DRAIN_POLL_NS (100 * US)
+
 /* The shortest sleep lasts about 60 us, so a wait spins at first. After that it sleeps for 1% of
  * the time waited so far, which bounds how late it ends. */
 #define SPIN_NS (500 * US)
@@ -98,7 +101,7 @@ bool engine_drain(struct engine_context *context, uint64_t deadline_ns)
     while (gpu && gpu->ops->poll_all(gpu, &ignored) == THORRING_IN_PROGRESS) {
         if (now_ns() >= deadline_ns)
             return false;
-        poll_for(NULL, 0, 100 * US);
+        poll_for(NULL, 0, DRAIN_POLL_NS);
     }
     return true;
 }

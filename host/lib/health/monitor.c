@@ -104,6 +104,7 @@ static void send_heartbeats(struct monitor *monitor)
     own->hears = (struct rank_set){0};
     FOR_EACH_RANK(rank, monitor) {
         uint64_t direct_ns = monitor->ranks[rank].direct_ns;
+        /* A quarter of a timeout spans two routine heartbeats, so one may be late. */
         if (direct_ns && monitor->now_ns - direct_ns <= monitor->settings->timeout_ns / 4)
             set_add(&own->hears, rank);
     }
@@ -128,6 +129,8 @@ void monitor_set_time(struct monitor *monitor, uint64_t real_ns)
 {
     uint64_t passed_ns = real_ns - monitor->real_ns;
     monitor->real_ns = real_ns;
+    /* Time during which this process was frozen must not count against the other ranks, so one turn
+     * advances the clock by at most a quarter of a timeout. */
     monitor->now_ns += min_u64(passed_ns, monitor->settings->timeout_ns / 4);
     if (passed_ns + 2 * heartbeat_period_ns(monitor) > monitor->settings->timeout_ns)
         monitor->thawed_ns = monitor->now_ns;

@@ -24,6 +24,7 @@ uint64_t monitor_silence_ns(const struct monitor *monitor, unsigned rank)
                : monitor->now_ns - max_u64(watched->heartbeat_ns, watched->direct_ns);
 }
 
+/* A third of a timeout spans three routine heartbeats, so a live rank stays fresh. */
 bool monitor_is_fresh(const struct monitor *monitor, unsigned rank)
 {
     uint64_t heartbeat_ns = monitor->ranks[rank].heartbeat_ns;

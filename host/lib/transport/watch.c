@@ -106,6 +106,8 @@ uint64_t watch_add(struct watch *watch, struct socket_history *history,
     return acked + received;
 }
 
+/* A rank that has received data within half a timeout is not starved, so its silent sockets are not
+ * evidence. */
 void watch_end(struct watch *watch)
 {
     if (watch->now_ns - watch->intake_ns < watch->timeout_ns / 2) {

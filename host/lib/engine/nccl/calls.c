@@ -1,5 +1,10 @@
 #include "lib/engine/nccl/calls.h"
 
+/* NCCL's error state is polled at least this often, and at least POLLS_PER_TIMEOUT times in a
+ * timeout, so that an error is reported well before the deadline. */
+#define MAX_STATE_POLL_NS (20 * MS)
+enum { POLLS_PER_TIMEOUT = 20 };
+
 /* NCCL connects on first use. That may take seconds and moves too few bytes to count as progress,
  * so it is limited by the join timeout instead. */
 thorring_status nccl_settle(struct nccl *nccl, int result, const char *call, struct error *error)
@@ -57,7 +62,8 @@ static thorring_status await_marked_slice(struct nccl *nccl, const struct call *
                                           struct error *error)
 {
     struct engine_context *context = nccl->context;
-    const uint64_t period_ns = min_u64(context->settings.timeout_ns / 20, 20 * MS);
+    const uint64_t period_ns =
+        min_u64(context->settings.timeout_ns / POLLS_PER_TIMEOUT, MAX_STATE_POLL_NS);
     thorring_status status;
     while ((status = engine_await(context, &context->gpu->device, TICKET_WHOLE_CALL,
                                   now_ns() + period_ns, error)) == THORRING_IN_PROGRESS) {

@@ -8,6 +8,9 @@
 /* An abort that nothing holds up takes 0.5 to 1.1 s, most of it in NCCL's own polling. */
 #define PLAIN_ABORT_NS (1200 * MS)
 
+/* How often the waiting thread checks whether the abort has taken too long. */
+#define ABORT_CHECK_NS (10 * MS)
+
 struct ending {
     pthread_t thread;
     bool has_forced;
@@ -43,7 +46,7 @@ static void *destroy_or_abort(void *argument)
 static bool await_ending(struct nccl *nccl, uint64_t deadline_ns)
 {
     struct ending *ending = nccl->ending;
-    while (!thread_join_by(ending->thread, min_u64(now_ns() + 10 * MS, deadline_ns))) {
+    while (!thread_join_by(ending->thread, min_u64(now_ns() + ABORT_CHECK_NS, deadline_ns))) {
         if (now_ns() >= deadline_ns)
             return false;
         const uint64_t began_ns = atomic_load(&ending->abort_began_ns);

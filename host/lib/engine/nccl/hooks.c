@@ -12,6 +12,9 @@
 /* A shorter send is a greeting or the header of a chunk, and is never cut in half. */
 enum { SMALLEST_CHUNK_BYTES = 16 };
 
+/* A held send sleeps this long, because NCCL would otherwise spin. */
+#define HELD_SEND_SLEEP_NS (200 * US)
+
 static pthread_mutex_t sockets_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     uint64_t last_serial;
@@ -61,7 +64,7 @@ static int hooked_accept4(int listener, struct sockaddr *address, socklen_t *len
 static ssize_t send_until_held(int fd, const void *data, size_t bytes, int flags)
 {
     if (atomic_load(&hold.is_holding)) {
-        poll_for(NULL, 0, 200 * US); /* NCCL would otherwise spin. */
+        poll_for(NULL, 0, HELD_SEND_SLEEP_NS);
         errno = EAGAIN;
         return -1;
     }

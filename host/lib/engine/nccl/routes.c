@@ -7,6 +7,9 @@
 /* How long a connection attempt may take. It is enough for TCP to repeat a lost SYN twice. */
 #define CONNECT_TIMEOUT_NS (4 * SECOND)
 
+/* While attempts are pending, the rank shows progress and checks for a failure this often. */
+#define POLL_NS (10 * MS)
+/* This bounds the number of open descriptors in a large world. */
 enum { ATTEMPTS_AT_ONCE = 128 };
 
 struct survey {
@@ -26,7 +29,7 @@ static void finish_attempts(struct survey *survey)
     struct engine_context *context = survey->context;
     const uint64_t deadline_ns = now_ns() + CONNECT_TIMEOUT_NS;
     for (unsigned pending = survey->count; pending > 0;) {
-        poll_for(survey->attempts, survey->count, 10 * MS);
+        poll_for(survey->attempts, survey->count, POLL_NS);
         atomic_fetch_add(control_moved_bytes(context->control), 1);
         const bool gives_up = now_ns() >= deadline_ns || failure_raised(&context->failure);
         pending = 0;

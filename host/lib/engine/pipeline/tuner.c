@@ -16,6 +16,8 @@
 #define WATCH_NS (100 * MS)
 /* Shares are made uneven only if some host's links are busy for this fraction of the time. */
 #define SATURATED 0.7
+/* New shares are adopted only if they are predicted to cut the time to this fraction. */
+#define WORTHWHILE 0.95
 /* A link that is busy for this fraction of the time is the ring's bottleneck. */
 #define BOTTLENECK 0.9
 /* Rates or busy times that differ by less than this factor count as equal, to ignore noise. */
@@ -207,7 +209,7 @@ static bool balance(struct tuner *tuner, const struct method *method, const uint
         is_uneven |= rates[host] < top;
         predicted = fmax(predicted, load_at(shares[host], world) / rates[host]);
     }
-    if (is_uneven ? busiest < SATURATED || predicted > 0.95 * busiest : !tuner->is_uneven)
+    if (is_uneven ? busiest < SATURATED || predicted > WORTHWHILE * busiest : !tuner->is_uneven)
         return false;
     tuner->is_uneven = is_uneven;
     for (unsigned host = 0; host < world; host++)
