@@ -26,6 +26,8 @@ void error_format(struct error *error, thorring_status status, const char *forma
 /* Fails with the message "WHAT: " followed by the text of errno. */
 #define FAIL_ERRNO(error, what) FAIL(error, THORRING_SYSTEM_ERROR, "%s: %m", what)
 #define FAIL_MEMORY(error) FAIL(error, THORRING_NO_MEMORY, "out of memory")
+/* Refuses bad input, in a function whose error is named `error`. */
+#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 
 /* Records the kind of failure and its culprit in `error`, and returns the error's status. */
 thorring_status blame(struct error *error, thorring_failure kind, int rank);

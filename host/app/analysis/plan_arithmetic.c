@@ -52,8 +52,7 @@ static struct step_estimate estimate_coordinator(const struct plan *plan, double
         bytes, 2 * one_way_s, {true, one_way_s}, 2 * fmax(one_way_s, slow_s)};
 }
 
-/* The interval is Young's. Each failure costs a restart and, on average, half an interval's work.
- */
+/* Uses Young's interval. Each failure costs a restart and, on average, half an interval. */
 static struct checkpoint_estimate *estimate_checkpoints(const struct plan *plan, double hosts)
 {
     struct checkpoint_estimate *estimate = allocate_zeroed(sizeof *estimate);

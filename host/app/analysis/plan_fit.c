@@ -89,14 +89,12 @@ thorring_status plan_add_fits(struct plan *plan, const struct report *report, co
                               struct error *error)
 {
     if (report->world < 2)
-        return FAIL(error, THORRING_INVALID_ARGUMENT,
-                    "%s measures no link; fit a sweep of two or more ranks", path);
+        return INVALID("%s measures no link; fit a sweep of two or more ranks", path);
     curve_list curves = curves_of(report, BY_SIZE);
     LIST_FOR_EACH(points, curves)
         add_fit(plan, points, report->world);
     curves_free(&curves);
     if (plan->fits.count == 0)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "%s has no result with a size and a time",
-                    path);
+        return INVALID("%s has no result with a size and a time", path);
     return THORRING_OK;
 }

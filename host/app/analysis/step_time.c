@@ -16,12 +16,8 @@
 #define SLOW_LINK_BUSY 0.6
 #define MEDIAN_TO_SLOW_LINK_BUSY 0.55
 
-enum {
-    /* Ten samples of a link's queue take half a second. Fewer say too little. */
-    FEWEST_LINK_SAMPLES = 10,
-    /* A lane that carried less than a hundredth of the gradient carried only handshakes. */
-    UNUSED_LANE_DIVISOR = 100
-};
+/* Ten samples of a link's queue take half a second. Fewer say too little. */
+enum { FEWEST_LINK_SAMPLES = 10 };
 
 /* A rate of 0 is unknown. */
 struct link_rates {

@@ -1,5 +1,4 @@
 /* thorring doctor: probes each host, checks the facts, and times a short job on each engine. */
-#include "app/render/doctor.h"
 #include "app/analysis/doctor/findings.h"
 #include "app/commands/commands.h"
 #include "app/config/options.h"
@@ -7,6 +6,7 @@
 #include "app/launch/launch.h"
 #include "app/records/report.h"
 #include "app/render/target.h"
+#include "app/render/terminal.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -55,9 +55,8 @@ static void start_report(struct doctor *doctor)
     const struct launch_options *options = &doctor->options.launch;
     struct doctor_report *report = &doctor->report;
     *report =
-        (struct doctor_report){1, .command = "doctor", .ok = true, .world = doctor->hosts.count,
-                               .deploy_command = "thorring deploy"};
-    COPY_TEXT(report->version, thorring_version());
+        (struct doctor_report){report_header_for("doctor"), .ok = true,
+                               .world = doctor->hosts.count, .deploy_command = "thorring deploy"};
     if (!is_local(doctor))
         text_append(report->deploy_command, sizeof report->deploy_command, " --%s %s",
                     options->hosts ? "hosts" : "hostfile",

@@ -15,8 +15,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
-
 static void take_skip(struct parser *parser, void *skip)
 {
     struct number_list parts;
@@ -33,8 +31,7 @@ static void parse_options(int argc, char **argv, struct study_options *options)
         "go into one folder, with one page to read.\v"
         "The exit status is the first that applies: 2 for bad usage or input, 1 for a wrong result "
         "or a failed check, 3 if a part failed or ran out of time, 4 if something was left out, "
-        "and "
-        "otherwise 0. The doctor's warnings do not change it.",
+        "and otherwise 0. The doctor's warnings do not change it.",
         "HOSTFILE"};
     *options = (struct study_options){.bytes = 14000000000, .label = ""};
     ADD_FLAGS(

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 #define BLANKS " \t\f\v"
 
 enum { DEFAULT_RANKS = 5 };

@@ -1,8 +1,8 @@
 #include "app/io/console.h"
 
+#include "app/io/units.h"
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,29 +10,17 @@
 
 static bool progress_shown; /* guarded by the lock of stderr */
 
-static void replace_control_characters(char *text)
+void replace_control_characters(char *text)
 {
     for (; *text; text++)
         if (((unsigned char)*text < ' ' && *text != '\n' && *text != '\t') || *text == '\x7f')
             *text = '?';
 }
 
-void console_put(FILE *stream, const char *text)
-{
-    for (char safe[4096]; *text; text += strlen(safe)) {
-        COPY_TEXT(safe, text);
-        replace_control_characters(safe);
-        fputs(safe, stream);
-    }
-}
-
 void console_say(const char *format, ...)
 {
     char line[4096];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(line, format);
     replace_control_characters(line);
     flockfile(stderr);
     fprintf(stderr, "%s%s\n", progress_shown ? ERASE_LINE : "", line);

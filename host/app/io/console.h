@@ -7,9 +7,8 @@
 void console_say(const char *format, ...) PRINTF_LIKE(1);
 /* Shows a line that the next message overwrites, but only on a terminal. "" clears the line. */
 void console_progress(const char *text);
-/* Writes text from a user or a file, with control characters replaced by '?' so that the text
- * cannot control the terminal. */
-void console_put(FILE *stream, const char *text);
+/* Replaces control characters by '?', so that text from a file cannot control the terminal. */
+void replace_control_characters(char *text);
 
 struct shell_word {
     char text[900];

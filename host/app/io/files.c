@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
-
 static thorring_status read_stream(FILE *file, const char *path, uint64_t limit_bytes, char *text,
                                    struct error *error)
 {
@@ -44,6 +42,18 @@ thorring_status read_text_file(const char *path, uint64_t limit_bytes, char **te
     else
         free(contents);
     return status;
+}
+
+thorring_status read_json_file(const char *path, uint64_t limit_bytes, size_t flags, json_t **json,
+                               struct error *error)
+{
+    char *text;
+    json_error_t cause;
+    TRY(read_text_file(path, limit_bytes, &text, error));
+    *json = json_loads(text, flags, &cause);
+    free(text);
+    return *json ? THORRING_OK
+                 : INVALID("%s is not JSON: line %d: %s", path, cause.line, cause.text);
 }
 
 thorring_status read_at(int fd, const char *path, void *data, uint64_t bytes, uint64_t offset,

@@ -3,10 +3,14 @@
 
 #include "base/error.h"
 
+#include <jansson.h>
 #include <limits.h>
 
 /* Reads a whole text file, without any byte order mark. The caller frees `*text`. */
 thorring_status read_text_file(const char *path, uint64_t limit_bytes, char **text,
+                               struct error *error);
+/* Reads a JSON file, with the `flags` of json_loads(). The caller releases `*json`. */
+thorring_status read_json_file(const char *path, uint64_t limit_bytes, size_t flags, json_t **json,
                                struct error *error);
 /* Reads exactly `bytes` at `offset`, or fails. `path` is used only in the error message. */
 thorring_status read_at(int fd, const char *path, void *data, uint64_t bytes, uint64_t offset,

@@ -1,8 +1,7 @@
 #include "app/io/progress.h"
 
+#include "app/io/units.h"
 #include "base/thread.h"
-
-#include <stdarg.h>
 
 #define REFRESH_INTERVAL_NS (250 * MS)
 
@@ -70,12 +69,9 @@ void progress_stop(void)
 
 void progress_heading(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
     pthread_mutex_lock(&state.lock);
-    vsnprintf(state.heading, sizeof state.heading, format, arguments);
+    FORMAT_ARGUMENTS(state.heading, format);
     pthread_mutex_unlock(&state.lock);
-    va_end(arguments);
 }
 
 void progress_phase(const char *name, uint64_t total_bytes)

@@ -91,40 +91,36 @@ bool parse_count(const char *text, uint64_t *count)
     return parse(text, units, false, count);
 }
 
+struct quantity quantity_printf(const char *format, ...)
+{
+    struct quantity quantity;
+    FORMAT_ARGUMENTS(quantity.text, format);
+    return quantity;
+}
+
 /* Uses a binary unit only if the size is a whole number of them, and a decimal unit otherwise. */
 struct quantity format_bytes(uint64_t bytes)
 {
-    struct quantity result;
     const struct unit *unit = BYTE_UNITS;
     while (unit->factor > 1 && bytes < unit->factor)
         unit += 2;
     if (unit->factor > 1 && bytes % unit[1].factor == 0)
-        snprintf(result.text, sizeof result.text, "%" PRIu64 " %s", bytes / unit[1].factor,
-                 unit[1].name);
-    else
-        snprintf(result.text, sizeof result.text, "%.4g %s", (double)bytes / (double)unit->factor,
-                 unit->name);
-    return result;
+        return quantity_printf("%" PRIu64 " %s", bytes / unit[1].factor, unit[1].name);
+    return quantity_printf("%.4g %s", (double)bytes / (double)unit->factor, unit->name);
 }
 
 struct quantity format_seconds(double seconds)
 {
-    struct quantity result;
     if (seconds >= 0.1)
-        snprintf(result.text, sizeof result.text, "%.3f s", seconds);
-    else if (seconds >= 1e-3)
-        snprintf(result.text, sizeof result.text, "%.2f ms", seconds * 1e3);
-    else
-        snprintf(result.text, sizeof result.text, "%.1f us", seconds * 1e6);
-    return result;
+        return quantity_printf("%.3f s", seconds);
+    if (seconds >= 1e-3)
+        return quantity_printf("%.2f ms", seconds * 1e3);
+    return quantity_printf("%.1f us", seconds * 1e6);
 }
 
 struct quantity format_rate(uint64_t bps)
 {
-    struct quantity result = {"off"};
     if (bps >= 1000000000)
-        snprintf(result.text, sizeof result.text, "%.4g Gbit/s", (double)bps / 1e9);
-    else if (bps > 0)
-        snprintf(result.text, sizeof result.text, "%.4g Mbit/s", (double)bps / 1e6);
-    return result;
+        return quantity_printf("%.4g Gbit/s", (double)bps / 1e9);
+    return bps > 0 ? quantity_printf("%.4g Mbit/s", (double)bps / 1e6) : (struct quantity){"off"};
 }

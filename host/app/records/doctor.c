@@ -2,31 +2,6 @@
 
 #include <string.h>
 
-static bool has_address(const void *interface)
-{
-    return *((const struct host_interface *)interface)->address;
-}
-
-static bool was_reached(const void *link)
-{
-    return ((const struct host_link *)link)->reached;
-}
-
-static bool has_answered(const void *facts)
-{
-    return *((const struct host_facts *)facts)->version;
-}
-
-static bool has_measured_links(const void *facts)
-{
-    return ((const struct host_facts *)facts)->clock_offset_s.known;
-}
-
-static bool has_gpu(const void *facts)
-{
-    return *((const struct host_facts *)facts)->gpu;
-}
-
 #define OPTIONAL(record, member) FIELD(record, member), .empty = OMITTED
 
 static const struct field INTERRUPT_FIELDS[] = {
@@ -39,7 +14,7 @@ static const struct field INTERFACE_FIELDS[] = {
     {FIELD(struct host_interface, mtu)},
     {FIELD(struct host_interface, arp_ignore)},
     {OPTIONAL(struct host_interface, address)},
-    {FIELD(struct host_interface, prefix), .only_if = has_address},
+    {FIELD(struct host_interface, prefix), .only_with = "address"},
     {OPTIONAL(struct host_interface, speed_bps)},
     {OPTIONAL(struct host_interface, driver)},
     {OPTIONAL(struct host_interface, rx_ring)},
@@ -58,9 +33,9 @@ static const struct field LINK_FIELDS[] = {
     {FIELD(struct host_link, address)},
     {FIELD(struct host_link, routed)},
     {FIELD(struct host_link, reached)},
-    {FIELD(struct host_link, rate_bps), .only_if = was_reached},
-    {FIELD(struct host_link, segments), .only_if = was_reached},
-    {FIELD(struct host_link, retransmits), .only_if = was_reached},
+    {FIELD(struct host_link, rate_bps), .only_with = "reached"},
+    {FIELD(struct host_link, segments), .only_with = "reached"},
+    {FIELD(struct host_link, retransmits), .only_with = "reached"},
     {OPTIONAL(struct host_link, error)},
     {0}};
 
@@ -87,19 +62,18 @@ const struct field HOST_FACTS_FIELDS[] = {
     {OPTIONAL(struct host_facts, fastest_power_mode)},
     {OPTIONAL(struct host_facts, clocks_fixed)},
     {OPTIONAL(struct host_facts, nsys)},
-    {FIELD_LIST(struct host_facts, interfaces), .fields = INTERFACE_FIELDS,
-     .only_if = has_answered},
+    {FIELD_LIST(struct host_facts, interfaces), .fields = INTERFACE_FIELDS, .only_with = "version"},
     {OPTIONAL(struct host_facts, clock_offset_s)},
-    {FIELD_LIST(struct host_facts, links), .fields = LINK_FIELDS, .only_if = has_measured_links},
+    {FIELD_LIST(struct host_facts, links), .fields = LINK_FIELDS, .only_with = "clock_offset_s"},
     {FIELD_LIST(struct host_facts, unroutable), .fields = UNROUTABLE_FIELDS,
-     .only_if = has_measured_links},
+     .only_with = "clock_offset_s"},
     {OPTIONAL(struct host_facts, network_error)},
     {OPTIONAL(struct host_facts, gpu)},
     {OPTIONAL(struct host_facts, cuda)},
     {OPTIONAL(struct host_facts, no_gpu)},
     {OPTIONAL(struct host_facts, gpu_error)},
     {OPTIONAL(struct host_facts, kernel_error)},
-    {FIELD(struct host_facts, path_GBps), .fields = PATH_FIELDS, .only_if = has_gpu},
+    {FIELD(struct host_facts, path_GBps), .fields = PATH_FIELDS, .only_with = "gpu"},
     {OPTIONAL(struct host_facts, free_bytes)},
     {OPTIONAL(struct host_facts, nccl)},
     {OPTIONAL(struct host_facts, nccl_error)},
@@ -120,9 +94,7 @@ static const struct field ESTIMATE_FIELDS[] = {
     {0}};
 
 const struct field DOCTOR_REPORT_FIELDS[] = {
-    {FIELD(struct doctor_report, schema)},
-    {FIELD(struct doctor_report, version)},
-    {FIELD(struct doctor_report, command)},
+    {FIELD_INLINE(struct doctor_report, header), .fields = HEADER_FIELDS},
     {FIELD(struct doctor_report, ok)},
     {FIELD(struct doctor_report, world)},
     {FIELD_LIST(struct doctor_report, hosts), .fields = HOST_FACTS_FIELDS},
@@ -143,8 +115,8 @@ static thorring_status check_links(const struct host_facts *facts, size_t host_c
         last_host = max_u64(last_host, link->to);
     if (last_host < host_count)
         return THORRING_OK;
-    return FAIL(error, THORRING_INVALID_ARGUMENT,
-                "a link leads to hosts[%zu], but there are only %zu hosts", last_host, host_count);
+    return INVALID("a link leads to hosts[%zu], but there are only %zu hosts", last_host,
+                   host_count);
 }
 
 thorring_status host_facts_read(struct host_facts *facts, const json_t *json, size_t host_count,

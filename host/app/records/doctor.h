@@ -2,7 +2,7 @@
  * A text that is not known is empty. Members are named after their JSON keys. */
 #pragma once
 
-#include "app/records/fields.h"
+#include "app/records/report_file.h"
 #include "base/address.h"
 
 #include <net/if.h>
@@ -96,8 +96,7 @@ struct expected_step {
 };
 
 struct doctor_report {
-    unsigned schema;
-    char version[FACT_BYTES], command[16];
+    struct report_header header;
     bool ok; /* there are no warnings */
     unsigned world;
     LIST(struct host_facts) hosts;

@@ -1,6 +1,7 @@
 #include "app/records/fields.h"
 
 #include "app/io/exit_status.h"
+#include "app/io/units.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -184,7 +185,10 @@ json_t *record_write(const struct field *fields, const void *record)
 {
     json_t *object = checked_memory(json_object());
     for (const struct field *field = fields; field->type != FIELD_END; field++) {
-        if (field->shape == PRESENCE_OF_KEY || (field->only_if && !field->only_if(record)))
+        const json_t *condition =
+            field->only_with ? json_object_get(object, field->only_with) : json_true();
+        if (field->shape == PRESENCE_OF_KEY || (field->only_if && !field->only_if(record)) ||
+            !condition || json_is_null(condition) || json_is_false(condition))
             continue;
         const void *member = (const char *)record + field->offset;
         json_t *json = write_member(field, member);
@@ -203,12 +207,12 @@ json_t *record_write(const struct field *fields, const void *record)
 
 /* The message of a reading error is built from the inside out: the reader of a value says what is
  * wrong, and each enclosing reader puts its own key or index in front. */
-#define MUST_BE(...) FAIL(error, THORRING_INVALID_ARGUMENT, " must be " __VA_ARGS__)
+#define MUST_BE(...) INVALID(" must be " __VA_ARGS__)
 
 static thorring_status under_key(const char *key, struct error *error)
 {
     const char *dot = strchr(" [", *error->message) ? "" : ".";
-    return FAIL(error, THORRING_INVALID_ARGUMENT, "%s%s%s", key, dot, error->message);
+    return INVALID("%s%s%s", key, dot, error->message);
 }
 
 static thorring_status read_real(double *value, const json_t *json, struct error *error)
@@ -287,20 +291,16 @@ static thorring_status read_dictionary(struct dictionary *dictionary, const json
 {
     if (!json_is_object(json))
         return MUST_BE("an object");
-    json_t *entries =
-        checked_memory(json_deep_copy(json)); /* Jansson cannot iterate over a const. */
     const char *name;
     const json_t *value;
-    thorring_status status = THORRING_OK;
-    json_object_foreach(entries, name, value) {
+    json_object_foreach((json_t *)json, name, value) {
         if (json_is_string(value))
             *LIST_ADD(dictionary->entries) =
                 (struct dictionary_entry){text_copy(name), text_copy(json_string_value(value))};
         else if (!json_is_null(value))
-            status = FAIL(error, THORRING_INVALID_ARGUMENT, "%s must be a string", name);
+            return INVALID("%s must be a string", name);
     }
-    json_decref(entries);
-    return status;
+    return THORRING_OK;
 }
 
 static thorring_status read_fields(const struct field *fields, void *record, const json_t *object,
@@ -341,11 +341,8 @@ static thorring_status read_list(const struct field *field, struct any_list *lis
     for (size_t i = 0; i < json_array_size(array); i++) {
         list->items = list_grow(list->items, list->count++, field->value_bytes);
         if (read_value(field, list->items + i * field->value_bytes, json_array_get(array, i),
-                       error) != THORRING_OK) {
-            char index[32];
-            snprintf(index, sizeof index, "[%zu]", i);
-            return under_key(index, error);
-        }
+                       error) != THORRING_OK)
+            return under_key(quantity_printf("[%zu]", i).text, error);
     }
     return THORRING_OK;
 }
@@ -360,7 +357,7 @@ static thorring_status read_member(const struct field *field, void *member, cons
         return THORRING_OK;
     }
     if (!json && field->required)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, " is missing");
+        return INVALID(" is missing");
     if (!json || (json_is_null(json) && may_be_null))
         return THORRING_OK;
     if (field->shape == LIST_OF_VALUES)
@@ -389,7 +386,7 @@ thorring_status record_read(const struct field *fields, void *record, const json
                             struct error *error)
 {
     if (!json_is_object(object))
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "the top level must be an object");
+        return INVALID("the top level must be an object");
     thorring_status status = read_fields(fields, record, object, error);
     if (status != THORRING_OK)
         record_free(fields, record);

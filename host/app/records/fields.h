@@ -74,6 +74,13 @@ struct maybe_link {
 #define LIST_ADD(list)                                                           \
     ((list).items = list_grow((list).items, (list).count, sizeof *(list).items), \
      &(list).items[(list).count++])
+/* Moves all items to the end of the list `to`. The list `from` must still be freed. */
+#define LIST_MOVE(to, from)         \
+    do {                            \
+        LIST_FOR_EACH(moved, from)  \
+            *LIST_ADD(to) = *moved; \
+        (from).count = 0;           \
+    } while (0)
 #define LIST_LAST(list) ((list).items[(list).count - 1])
 /* A loop in which `item` points to each item in turn. */
 #define LIST_FOR_EACH(item, list)                          \
@@ -136,6 +143,9 @@ struct field {
     const char *(*names)(unsigned value);
     /* If this is set, the key is written only for records for which it returns true. */
     bool (*only_if)(const void *record);
+    /* If this is set, the key is written only where this earlier key is neither absent, null nor
+     * false. */
+    const char *only_with;
 };
 
 /* A member that is one value. */

@@ -2,10 +2,8 @@
 
 #include "app/io/files.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
 /* Far more than any sweep writes. The limit stops a file of tensors that was named by mistake. */
 #define LARGEST_REPORT_BYTES (256 * MIB)
 
@@ -27,14 +25,8 @@ struct report_header report_header_for(const char *command)
 
 thorring_status saved_report_open(struct saved_report *saved, const char *path, struct error *error)
 {
-    char *text;
-    json_error_t cause;
     *saved = (struct saved_report){path};
-    TRY(read_text_file(path, LARGEST_REPORT_BYTES, &text, error));
-    saved->json = json_loads(text, 0, &cause);
-    free(text);
-    if (!saved->json)
-        return INVALID("%s is not JSON: line %d: %s", path, cause.line, cause.text);
+    TRY(read_json_file(path, LARGEST_REPORT_BYTES, 0, &saved->json, error));
     if (record_read(HEADER_FIELDS, &saved->header, saved->json, error) != THORRING_OK)
         return INVALID("%s is not a report that --json saved: %s", path, error->message);
     /* A study's summary may have been saved without its command. */

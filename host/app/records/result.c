@@ -7,11 +7,8 @@ const char *result_device_name(unsigned device)
 
 struct quantity format_nccl_version(int version)
 {
-    struct quantity name = {""};
-    if (version)
-        snprintf(name.text, sizeof name.text, "%d.%d.%d", version / 10000, version / 100 % 100,
-                 version % 100);
-    return name;
+    return quantity_printf(version ? "%d.%d.%d" : "", version / 10000, version / 100 % 100,
+                           version % 100);
 }
 
 static bool rank_ran_nccl(const void *rank)
@@ -22,6 +19,11 @@ static bool rank_ran_nccl(const void *rank)
 static bool ran_nccl(const void *result)
 {
     return engine_is_nccl(((const struct result *)result)->engine);
+}
+
+static bool is_from_study(const void *result)
+{
+    return ((const struct result *)result)->is_from_study;
 }
 
 static const struct field LANE_FIELDS[] = {{FIELD(struct lane_result, name)},
@@ -81,7 +83,8 @@ const struct field RESULT_FIELDS[] = {
     {FIELD(struct result, chosen), .names = thorring_engine_name},
     {FIELD(struct result, reason)},
     {FIELD(struct result, nccl_topology), .empty = AS_NULL, .only_if = ran_nccl},
-    {FIELD_LIST(struct result, nccl_flags), .empty = OMITTED},
+    {FIELD_PRESENCE(struct result, is_from_study, "nccl_flags")},
+    {FIELD_LIST(struct result, nccl_flags), .only_if = is_from_study},
     {FIELD(struct result, lane_count)},
     {FIELD(struct result, lane_speed_bps), .empty = AS_NULL},
     {FIELD(struct result, total_rate_bps), .empty = AS_NULL},

@@ -13,6 +13,9 @@ enum { DEVICE_MIXED = THORRING_DEVICE_CPU + 1 };
  * clock. Engines other than the ring give only the start and the end. */
 typedef LIST(double) time_list;
 
+/* A lane that carried less than a hundredth of the data carried only handshakes. */
+enum { UNUSED_LANE_DIVISOR = 100 };
+
 struct lane_result {
     char name[16];
     uint64_t sent_bytes;
@@ -64,6 +67,7 @@ struct result {
     uint64_t wrong; /* elements, in the worst step */
     char nccl_version[32];
     char *nccl_topology;
+    bool is_from_study;
     LIST(char *) nccl_flags; /* in a study, the settings that it gave to nccl-tuned */
     LIST(struct rank_result) ranks;
 
@@ -96,9 +100,4 @@ struct quantity format_nccl_version(int version);
 static inline double ring_share(double hosts)
 {
     return hosts > 1 ? 2 * (hosts - 1) / hosts : 0;
-}
-
-static inline json_t *nccl_version_to_json(int version)
-{
-    return version ? json_string(format_nccl_version(version).text) : NULL;
 }

@@ -50,16 +50,15 @@ struct study_path study_path(const struct study *study, const char *stem, const 
 
 /* A part that did not run has no file. If its jobs wrote no report, the file has only the part's
  * summary, with no schema. */
-static thorring_status load_part(struct study *study, enum part_id id, struct error *error)
+thorring_status study_read_report(struct study *study, enum part_id id, const char *path,
+                                  struct report *report, struct error *error)
 {
-    const struct study_path path = study_path(study, PART_NAMES[id], ".json");
     struct saved_report saved;
-    thorring_status status = saved_report_open(&saved, path.text, error);
+    thorring_status status = saved_report_open(&saved, path, error);
     if (status == THORRING_OK)
-        status = id == PART_DOCTOR
-                     ? doctor_report_read(&study->doctor, saved.json, error)
-                     : saved_report_read(&saved, REPORT_FIELDS, &study->reports[id], error);
-    else if (access(path.text, F_OK) != 0 || (saved.json && saved.header.schema == 0))
+        status = id == PART_DOCTOR ? doctor_report_read(&study->doctor, saved.json, error)
+                                   : saved_report_read(&saved, REPORT_FIELDS, report, error);
+    else if (access(path, F_OK) != 0 || (saved.json && saved.header.schema == 0))
         status = THORRING_OK;
     saved_report_close(&saved);
     return status;
@@ -72,9 +71,9 @@ thorring_status study_load(const struct saved_report *saved, struct study *study
     TRY(path_beside(saved->path, ".", study->folder, error));
     for (unsigned id = 0; id < PARTS; id++) {
         if (study->parts.count != PARTS || study->parts.items[id].name != id)
-            return FAIL(error, THORRING_INVALID_ARGUMENT,
-                        "%s: parts must list the study's %d parts in order", saved->path, PARTS);
-        TRY(load_part(study, id, error));
+            return INVALID("%s: parts must list the study's %d parts in order", saved->path, PARTS);
+        TRY(study_read_report(study, id, study_path(study, PART_NAMES[id], ".json").text,
+                              &study->reports[id], error));
     }
     return THORRING_OK;
 }

@@ -71,6 +71,10 @@ struct study_path {
 
 /* The path of the file `stem` + `suffix` in the study's folder. */
 struct study_path study_path(const struct study *study, const char *stem, const char *suffix);
+/* Reads a part's report into `report`, or the doctor's into the study. It is no error if there is
+ * no report. */
+thorring_status study_read_report(struct study *study, enum part_id id, const char *path,
+                                  struct report *report, struct error *error);
 /* Reads study.json, and the reports that lie beside it. Call study_free() after an error too. */
 thorring_status study_load(const struct saved_report *saved, struct study *study,
                            struct error *error);

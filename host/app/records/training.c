@@ -3,11 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool has_finished(const void *summary)
-{
-    return *((const struct training_summary *)summary)->params_hash;
-}
-
 static const struct field TIME_FIELDS[] = {
     {FIELD_AS(struct training_time, seconds[COMPUTING], "computing_s")},
     {FIELD_AS(struct training_time, seconds[COMMUNICATING], "communicating_s")},
@@ -45,7 +40,8 @@ const struct field TRAINING_FIELDS[] = {
     {FIELD(struct training_summary, time), .fields = TIME_FIELDS},
     {FIELD_LIST(struct training_summary, failures), .fields = FAILURE_FIELDS},
     {FIELD(struct training_summary, checkpoint_interval_s), .empty = AS_NULL},
-    {FIELD_INLINE(struct training_summary, model), .fields = MODEL_FIELDS, .only_if = has_finished},
+    {FIELD_INLINE(struct training_summary, model), .fields = MODEL_FIELDS,
+     .only_with = "params_hash"},
     {0}};
 
 void training_add_attempt(struct training_summary *whole, struct training_summary *attempt)
@@ -57,9 +53,7 @@ void training_add_attempt(struct training_summary *whole, struct training_summar
     whole->checkpoint_interval_s = attempt->checkpoint_interval_s;
     for (unsigned activity = 0; activity < ACTIVITIES; activity++)
         whole->time.seconds[activity] += attempt->time.seconds[activity];
-    LIST_FOR_EACH(failure, attempt->failures)
-        *LIST_ADD(whole->failures) = *failure;
-    attempt->failures.count = 0;
+    LIST_MOVE(whole->failures, attempt->failures);
     record_free(MODEL_FIELDS, &whole->model);
     whole->model = attempt->model;
     attempt->model = (struct trained_model){0};

@@ -1,100 +1,70 @@
 #include "app/render/csv.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-/* The heading row and the other rows come from the one list of columns in put_row(). */
-struct row {
-    FILE *stream;
-    bool is_heading;
-    unsigned columns;
-};
-
-/* Starts a cell, and returns whether the caller should write its value. */
-static bool begin_cell(struct row *row, const char *heading, bool has_value)
-{
-    fprintf(row->stream, "%s%s", row->columns++ ? "," : "", row->is_heading ? heading : "");
-    return has_value && !row->is_heading;
-}
+/* Each is a key of a result, or one that row_of() adds. */
+static const char *const COLUMNS[] = {
+    "label",        "world",       "engine",         "device",
+    "dtype",        "op",          "bytes",          "link_rate_bps",
+    "shaping",      "lane_count",  "lane_speed_bps", "total_rate_bps",
+    "steps",        "median_s",    "min_s",          "max_s",
+    "ideal_s",      "efficiency",  "algbw_GBps",     "busbw_GBps",
+    "wrong",        "unreachable", "host_limited",   "slow_link_from",
+    "slow_link_to", "late_rank",   "nccl_version",   "version",
+    "hosts",        "compress",    "compressed",     "chosen"};
 
 /* A spreadsheet takes some text for a formula even in quotes, unless an apostrophe comes first. */
-static void put_text(struct row *row, const char *heading, const char *text)
+static void put_text(const char *text, FILE *stream)
 {
-    if (!begin_cell(row, heading, text && *text))
-        return;
     const char first = text[strspn(text, " ")];
-    fputs(first && strchr("=+-@\t\r\n", first) ? "\"'" : "\"", row->stream);
+    fputs(first && strchr("=+-@\t\r\n", first) ? "\"'" : "\"", stream);
     for (; *text; text++) {
         bool is_control =
             ((unsigned char)*text < ' ' && !strchr("\t\r\n", *text)) || *text == '\x7f';
         if (*text == '"')
-            fputc('"', row->stream);
-        fputc(is_control ? '?' : *text, row->stream);
+            fputc('"', stream);
+        fputc(is_control ? '?' : *text, stream);
     }
-    fputc('"', row->stream);
+    fputc('"', stream);
 }
 
-static void put_integer(struct row *row, const char *heading, uint64_t value, bool is_known)
+static void put_cell(const json_t *value, FILE *stream)
 {
-    if (begin_cell(row, heading, is_known))
-        fprintf(row->stream, "%" PRIu64, value);
+    if (json_string_length(value) > 0)
+        put_text(json_string_value(value), stream);
+    else if (json_is_real(value))
+        fprintf(stream, "%.12g", json_real_value(value));
+    else if (json_is_integer(value) || json_is_boolean(value))
+        json_dumpf(value, stream, JSON_ENCODE_ANY);
 }
 
-static void put_real(struct row *row, const char *heading, double value, bool is_known)
-{
-    if (begin_cell(row, heading, is_known))
-        fprintf(row->stream, "%.12g", value);
-}
-
-static void put_flag(struct row *row, const char *heading, bool value)
-{
-    if (begin_cell(row, heading, true))
-        fputs(value ? "true" : "false", row->stream);
-}
-
-static void put_row(const struct report *report, const struct result *result, struct row *row)
+static json_t *row_of(const struct report *report, const struct result *result)
 {
     char hosts[THORRING_MAX_RANKS * HOST_NAME_BYTES] = "";
     LIST_FOR_EACH(rank, result->ranks)
         text_append(hosts, sizeof hosts, "%s%s", *hosts ? " " : "", rank->host);
-    put_text(row, "label", report->label);
-    put_integer(row, "world", report->world, true);
-    put_text(row, "engine", thorring_engine_name(result->engine));
-    put_text(row, "device", result_device_name(result->device));
-    put_text(row, "dtype", result->dtype);
-    put_text(row, "op", thorring_op_name(result->op));
-    put_integer(row, "bytes", result->bytes, true);
-    put_integer(row, "link_rate_bps", result->link_rate_bps, result->link_rate_bps > 0);
-    put_text(row, "shaping", result->shaping);
-    put_integer(row, "lane_count", result->lane_count, true);
-    put_integer(row, "lane_speed_bps", result->lane_speed_bps, result->lane_speed_bps > 0);
-    put_integer(row, "total_rate_bps", result->total_rate_bps, result->total_rate_bps > 0);
-    put_integer(row, "steps", result->step_s.count, true);
-    put_real(row, "median_s", result->median_s, true);
-    put_real(row, "min_s", result->min_s, true);
-    put_real(row, "max_s", result->max_s, true);
-    put_real(row, "ideal_s", result->ideal_s, result->ideal_s > 0);
-    put_real(row, "efficiency", result->efficiency, result->efficiency > 0);
-    put_real(row, "algbw_GBps", result->algbw_GBps, true);
-    put_real(row, "busbw_GBps", result->busbw_GBps, true);
-    put_integer(row, "wrong", result->wrong, true);
-    put_flag(row, "unreachable", result->unreachable);
-    put_flag(row, "host_limited", result->host_limited);
-    put_integer(row, "slow_link_from", result->slow_link.from, result->slow_link.known);
-    put_integer(row, "slow_link_to", result->slow_link.to, result->slow_link.known);
-    put_integer(row, "late_rank", result->late_rank.value, result->late_rank.known);
-    put_text(row, "nccl_version", result->nccl_version);
-    put_text(row, "version", report->header.version);
-    put_text(row, "hosts", hosts);
-    put_text(row, "compress", thorring_compress_name(result->compress));
-    put_flag(row, "compressed", result->compressed);
-    put_text(row, "chosen", thorring_engine_name(result->chosen));
-    fputc('\n', row->stream);
+    json_t *row = record_write(RESULT_FIELDS, result);
+    const json_t *slow_link = json_object_get(row, "slow_link");
+    json_object_set_new(row, "label", json_text(report->label, SIZE_MAX));
+    json_object_set_new(row, "world", json_integer(report->world));
+    json_object_set_new(row, "version", json_text(report->header.version, SIZE_MAX));
+    json_object_set_new(row, "hosts", json_text(hosts, SIZE_MAX));
+    json_object_set_new(row, "steps", json_integer((json_int_t)result->step_s.count));
+    json_object_set(row, "slow_link_from", json_array_get(slow_link, 0));
+    json_object_set(row, "slow_link_to", json_array_get(slow_link, 1));
+    return row;
 }
 
 void write_csv(const struct report *report, FILE *stream)
 {
-    put_row(report, &(struct result){0}, &(struct row){stream, .is_heading = true});
-    LIST_FOR_EACH(result, report->results)
-        put_row(report, result, &(struct row){stream});
+    for (size_t i = 0; i < LENGTH(COLUMNS); i++)
+        fprintf(stream, "%s%c", COLUMNS[i], i + 1 < LENGTH(COLUMNS) ? ',' : '\n');
+    LIST_FOR_EACH(result, report->results) {
+        json_t *row = row_of(report, result);
+        for (size_t i = 0; i < LENGTH(COLUMNS); i++) {
+            put_cell(json_object_get(row, COLUMNS[i]), stream);
+            fputc(i + 1 < LENGTH(COLUMNS) ? ',' : '\n', stream);
+        }
+        json_decref(row);
+    }
 }

@@ -1,10 +1,9 @@
-#include "app/render/doctor.h"
-
-#include "app/io/console.h"
-#include "app/io/units.h"
+/* Prints the doctor's report: tables of facts, the findings, and the step time. */
+#include "app/analysis/doctor/findings.h"
+#include "app/render/terminal.h"
+#include "app/render/text.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <string.h>
 
 enum { MOST_COLUMNS = 12, CELL_BYTES = 80 };
@@ -24,10 +23,7 @@ struct table {
 static void PRINTF_LIKE(2) cell(struct table *table, const char *format, ...)
 {
     char text[CELL_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     int *width = &table->widths[table->column];
     if (!table->stream && *text)
         *width =
@@ -38,10 +34,8 @@ static void PRINTF_LIKE(2) cell(struct table *table, const char *format, ...)
         return;
     for (size_t end = strlen(table->line); end > 0 && table->line[end - 1] == ' ';)
         table->line[--end] = '\0';
-    if (table->stream && *table->line) {
-        console_put(table->stream, table->line);
-        fputc('\n', table->stream);
-    }
+    if (table->stream && *table->line)
+        print_safely(table->stream, "%s\n", table->line);
     table->column = 0;
     *table->line = '\0';
 }
@@ -97,8 +91,7 @@ static void put_links(struct table *table, const struct host_facts *host, const 
     double most_bps = 0;
     double retransmits = 0;
     LIST_FOR_EACH(link, host->links) {
-        if (strcmp(link->lane, name) != 0 || !link->reached ||
-            (link->routed && report->cabling != CABLING_ROUTED))
+        if (strcmp(link->lane, name) != 0 || !link_is_usable(report, link))
             continue;
         text_append(peers, sizeof peers, "%s%s", count++ ? "," : "",
                     report->hosts.items[link->to].host);
@@ -130,16 +123,11 @@ static void put_interfaces(struct table *table, const struct host_facts *host)
 static void print_finding(const struct finding *finding, const char *label, FILE *stream)
 {
     fputs(label, stream);
-    for (size_t i = 0; i < finding->hosts.count; i++) {
-        fputs(i ? ", " : " on ", stream);
-        console_put(stream, finding->hosts.items[i]);
-    }
-    fputs(": ", stream);
-    console_put(stream, finding->message);
+    for (size_t i = 0; i < finding->hosts.count; i++)
+        print_safely(stream, "%s%s", i ? ", " : " on ", finding->hosts.items[i]);
+    print_safely(stream, ": %s", finding->message);
     for (const char *at = finding->fix; at && *at; at += *at == '\n') {
-        char line[2048];
-        snprintf(line, sizeof line, "\n    %.*s", (int)strcspn(at, "\n"), at);
-        console_put(stream, line);
+        print_safely(stream, "\n    %.*s", (int)strcspn(at, "\n"), at);
         at += strcspn(at, "\n");
     }
     fputs("\n\n", stream);
@@ -155,9 +143,7 @@ static void print_estimate(const struct expected_step *estimate, FILE *stream)
             (double)estimate->bytes / 1e9, estimate->world, estimate->ring_s);
     if (estimate->nccl_s > 0)
         fprintf(stream, " and %.1f s on NCCL with its default settings", estimate->nccl_s);
-    fputs(" (", stream);
-    console_put(stream, estimate->basis);
-    fputs(").\n", stream);
+    print_safely(stream, " (%s).\n", estimate->basis);
 }
 
 void print_doctor_report(const struct doctor_report *report, FILE *stream)

@@ -56,9 +56,8 @@ static void print_traffic(const struct plan *plan, FILE *stream)
         }
     fprintf(stream,
             "\nThe busiest link's traffic is for each direction. The coordinator is a separate "
-            "host that\n"
-            "receives and then sends, or does both at once if overlapped. The slow link has %s a "
-            "lane.\n",
+            "host that\nreceives and then sends, or does both at once if overlapped. The slow link "
+            "has %s a lane.\n",
             format_rate(plan->slow_link_rate_bps).text);
 }
 
@@ -106,8 +105,7 @@ static void print_fits(const struct plan *plan, FILE *stream)
     }
     if (lacks_latency)
         fputs("\nA row with no latency only scales the time of its largest size. Sweep more and "
-              "larger "
-              "sizes.\n",
+              "larger sizes.\n",
               stream);
 }
 

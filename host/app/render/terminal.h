@@ -1,6 +1,7 @@
 /* Prints reports as text. A command and `thorring render` print with the same functions. */
 #pragma once
 
+#include "app/records/doctor.h"
 #include "app/records/plan.h"
 #include "app/records/report.h"
 
@@ -11,6 +12,7 @@ void print_sweep_row(const struct report *report, size_t index, FILE *stream);
 void print_drill_row(const struct report *report, size_t index, FILE *stream);
 /* Everything but those rows. */
 void print_conclusion(const struct report *report, FILE *stream);
+void print_doctor_report(const struct doctor_report *report, FILE *stream);
 void print_plan(const struct plan *plan, FILE *stream);
 
 /* The parts of print_conclusion(). */

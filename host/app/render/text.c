@@ -15,18 +15,9 @@ void print_safely(FILE *stream, const char *format, ...)
     const bool is_formatted = vasprintf(&text, format, arguments) >= 0;
     va_end(arguments);
     text = checked_memory(is_formatted ? text : NULL);
-    console_put(stream, text);
+    replace_control_characters(text);
+    fputs(text, stream);
     free(text);
-}
-
-struct quantity quantity_printf(const char *format, ...)
-{
-    struct quantity quantity;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(quantity.text, sizeof quantity.text, format, arguments);
-    va_end(arguments);
-    return quantity;
 }
 
 struct quantity format_real_rate(double bps)

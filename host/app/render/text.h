@@ -8,7 +8,6 @@
 
 /* Like fprintf(), but makes control characters harmless, since a saved report may hold any text. */
 void print_safely(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
-struct quantity quantity_printf(const char *format, ...) PRINTF_LIKE(1);
 /* For a rate that was calculated, and so may be negative or too large for an integer. */
 struct quantity format_real_rate(double bps);
 

@@ -1,5 +1,6 @@
 #include "app/study/jobs.h"
 
+#include "app/analysis/doctor/findings.h"
 #include "app/io/exit_status.h"
 #include "app/render/text.h"
 #include "app/study/problems.h"
@@ -41,14 +42,6 @@ static double steps_s(uint64_t bytes, unsigned steps, double rate_bps)
     return (steps + 1) * 2 * 8 * (double)bytes / fmin(rate_bps, SLOWEST_BPS);
 }
 
-static bool is_lane(const struct host_facts *host, const char *name)
-{
-    LIST_FOR_EACH(interface, host->interfaces)
-        if (interface->lane && strcmp(interface->name, name) == 0)
-            return true;
-    return false;
-}
-
 /* The lanes of the ring's narrowest link. In a full mesh that is one, though a host has four. */
 static uint64_t count_lanes(const struct study *study)
 {
@@ -59,9 +52,8 @@ static uint64_t count_lanes(const struct study *study)
         const size_t next = (i + 1) % doctor->hosts.count;
         struct dictionary lanes = {0};
         LIST_FOR_EACH(link, hosts[i].links)
-            if (link->to == next && link->reached && is_lane(&hosts[i], link->lane) &&
-                is_lane(&hosts[next], link->to_lane) &&
-                (!link->routed || doctor->cabling == CABLING_ROUTED))
+            if (link->to == next && link_is_usable(doctor, link) &&
+                joins_lanes(doctor, &hosts[i], link))
                 dictionary_set(&lanes, link->lane, "");
         fewest = i == 0 ? lanes.entries.count : min_u64(fewest, lanes.entries.count);
         dictionary_free(&lanes);
@@ -72,7 +64,7 @@ static uint64_t count_lanes(const struct study *study)
     return fewest > 0 ? fewest : used;
 }
 
-/* A series for each way to the GPU, with a job for each data type and operation. */
+/* A series for each memory path and one for NCCL, with a job for each data type and operation. */
 static void list_selftest(const struct study *study, struct job_list *list)
 {
     static const char *const ways[] = {"coherent", "staged", "peer", "nccl"};
@@ -90,7 +82,8 @@ static void list_selftest(const struct study *study, struct job_list *list)
             const size_t dtype = i / LENGTH(ops);
             const size_t op = i % LENGTH(ops);
             const bool is_integer_average = strcmp(dtypes[dtype], "i32") == 0 && op == 0;
-            /* A rehearsal pairs each type with one operation, and gives a way every other pair. */
+            /* --quick pairs each type with one operation, and the series take those pairs in turn.
+             */
             const bool is_rehearsed = dtype == op && op % 2 != list->count % 2;
             if (study->quick ? !is_rehearsed : is_integer_average)
                 continue;
@@ -108,12 +101,11 @@ static void list_selftest(const struct study *study, struct job_list *list)
 static void list_tune(const struct study *study, unsigned steps, struct job_list *list)
 {
     const uint64_t bytes = min_u64(study->bytes, LARGEST_SWEEP_BYTES);
-    char channels[48];
-    snprintf(channels, sizeof channels, "--nccl-channels=%" PRIu64,
-             2 * max_u64(count_lanes(study), 2));
+    const struct quantity channels =
+        quantity_printf("--nccl-channels=%" PRIu64, 2 * max_u64(count_lanes(study), 2));
     const char *const settings[] = {"", "--nccl-threads=2 --nccl-sockets=1",
                                     "--nccl-threads=1 --nccl-sockets=4", "--nccl-buffer=16MiB",
-                                    channels};
+                                    channels.text};
     for (size_t i = 0; i < (study->quick ? 2 : LENGTH(settings)); i++) {
         add_series(list, steps_s(bytes, steps, INFINITY));
         struct study_job *job = add_job(list, i ? settings[i] : DEFAULT_SETTINGS, "run");

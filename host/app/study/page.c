@@ -1,6 +1,5 @@
 #include "app/study/page.h"
 
-#include "app/render/doctor.h"
 #include "app/render/page/markup.h"
 #include "app/render/page/page.h"
 #include "app/study/problems.h"
@@ -10,9 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* A lane with under 1% of the bytes carried only NCCL's connection setup. */
-enum { IDLE_LANE_DIVISOR = 100 };
 
 const char *part_title(enum part_id id)
 {
@@ -25,9 +21,7 @@ const char *part_title(enum part_id id)
 
 static void put_notice(const char *style, const char *text, FILE *stream)
 {
-    fprintf(stream, "<p class=\"notice %s\">", style);
-    markup_text(text, stream);
-    fputs("</p>\n", stream);
+    markup_between(quantity_printf("<p class=\"notice %s\">", style).text, text, "</p>\n", stream);
 }
 
 /* Lists the dictionary's names in a notice, unless it has none, and frees the dictionary. */
@@ -36,8 +30,7 @@ static void put_list(const char *style, const char *lead, struct dictionary *nam
     char text[2048] = "";
     LIST_FOR_EACH(entry, names->entries)
         text_append(text, sizeof text, "%s%s", *text ? ", " : lead, entry->name);
-    if (*text)
-        put_notice(style, text, stream);
+    put_notice(style, text, stream);
     dictionary_free(names);
 }
 
@@ -116,17 +109,16 @@ static void put_link(const struct study *study, const char *stem, const char *su
 static void put_parts(const struct study *study, FILE *stream)
 {
     static const char *const suffixes[] = {".html", ".json", ".csv", ".log"};
-    struct table table = {stream, "<th>outcome</th><th>details</th>"};
+    struct table table = {stream, "<th>details</th>"};
     LIST_FOR_EACH(part, study->parts) {
+        const char *style = part->outcome >= PART_FAILED ? "bad" : "caution";
         const struct cell cells[] = {
             cell_text("part", part_title(part->name)),
-            cell_if(part->elapsed_s > 0, cell_seconds("took", part->elapsed_s))};
-        const char *style = part->outcome >= PART_FAILED ? "bad" : "caution";
+            cell_if(part->elapsed_s > 0, cell_seconds("took", part->elapsed_s)),
+            {"outcome", part_outcome_name(part->outcome),
+             .style = part->outcome == PART_OK ? "good" : style}};
         table_row(&table, cells, LENGTH(cells));
         fputs("<td>", stream);
-        markup_tag(part->outcome == PART_OK ? "good" : style, part_outcome_name(part->outcome),
-                   stream);
-        fputs("</td><td>", stream);
         for (size_t i = 0; i < LENGTH(suffixes); i++)
             put_link(study, part_name(part->name), suffixes[i], stream);
         fputs("</td>", stream);
@@ -141,7 +133,7 @@ static uint64_t lanes_used(const struct result *result)
     LIST_FOR_EACH(rank, result->ranks) {
         uint64_t used = 0;
         LIST_FOR_EACH(lane, rank->lanes)
-            used += lane->sent_bytes > rank->sent_bytes / IDLE_LANE_DIVISOR;
+            used += lane->sent_bytes > rank->sent_bytes / UNUSED_LANE_DIVISOR;
         fewest = rank == result->ranks.items ? used : min_u64(fewest, used);
     }
     return fewest;
@@ -150,7 +142,7 @@ static uint64_t lanes_used(const struct result *result)
 static void put_tuning(const struct study *study, FILE *stream)
 {
     const struct result *best = best_tuning(study);
-    struct table table = {stream, "<th></th>"};
+    struct table table = {stream};
     LIST_FOR_EACH(result, study->reports[PART_TUNE].results) {
         const struct remark flags = tuning_flags(result, DEFAULT_SETTINGS);
         const struct cell cells[] = {
@@ -158,12 +150,13 @@ static void put_tuning(const struct study *study, FILE *stream)
             cell_bytes("size", result->bytes),
             cell_count("lanes used", lanes_used(result)),
             cell_seconds("median", result->median_s),
-            {"busbw GB/s", .number = quantity_printf("%.3f", result->busbw_GBps)}};
+            {"busbw GB/s", .number = quantity_printf("%.3f", result->busbw_GBps)},
+            {"",
+             result == best  ? "kept"
+             : result->wrong ? "wrong"
+                             : "",
+             .style = result == best ? "good" : "bad"}};
         table_row(&table, cells, LENGTH(cells));
-        fputs("<td>", stream);
-        if (result->wrong > 0 || result == best)
-            markup_tag(result == best ? "good" : "bad", result == best ? "kept" : "wrong", stream);
-        fputs("</td>", stream);
     }
     table_end(&table);
     struct text_buffer printed;
@@ -216,7 +209,7 @@ static void put_section(const struct study *study, enum part_id id, FILE *page)
     case PART_CAPTURE: put_captures(study, stream); break;
     case PART_SELFTEST: put_selftest(report, stream); break;
     case PART_DOCTOR:
-        if (study->doctor.schema) {
+        if (study->doctor.header.schema) {
             print_doctor_report(&study->doctor, text_buffer_open(&printed));
             markup_printed(&printed, stream);
         }
@@ -258,7 +251,7 @@ void print_study(const struct study *study, FILE *stream)
 {
     LIST_FOR_EACH(part, study->parts) {
         fprintf(stream, "== %s: %s\n", part_title(part->name), part_outcome_name(part->outcome));
-        if (part->name == PART_DOCTOR && study->doctor.schema)
+        if (part->name == PART_DOCTOR && study->doctor.header.schema)
             print_doctor_report(&study->doctor, stream);
         print_report(&study->reports[part->name], stream);
         fputc('\n', stream);

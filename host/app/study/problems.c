@@ -1,10 +1,10 @@
 #include "app/study/problems.h"
 
+#include "app/analysis/doctor/findings.h"
 #include "app/io/exit_status.h"
 
 #include <inttypes.h>
 #include <regex.h>
-#include <stdarg.h>
 #include <string.h>
 
 /* The most serious first. */
@@ -19,10 +19,7 @@ static const struct severity {
 void add_problem(struct part *part, int status, const char *subject, const char *format, ...)
 {
     struct problem problem = {status};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(problem.reason, sizeof problem.reason, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(problem.reason, format);
     COPY_TEXT(problem.subject, subject);
     LIST_FOR_EACH(earlier, part->problems)
         if (strcmp(earlier->subject, subject) == 0 && strcmp(earlier->reason, problem.reason) == 0)
@@ -52,14 +49,6 @@ static void add_printed_errors(struct part *part, int status, const char *subjec
                     child->status, part_name(part->name));
 }
 
-static bool doctor_missed_a_host(const struct doctor_report *doctor)
-{
-    LIST_FOR_EACH(warning, doctor->warnings)
-        if (strcmp(warning->check, "exam") == 0)
-            return true;
-    return doctor->hosts.count < doctor->world;
-}
-
 void add_job_problems(const struct study *study, struct part *part, const char *subject,
                       const struct child_result *child, const struct report *report)
 {
@@ -73,7 +62,7 @@ void add_job_problems(const struct study *study, struct part *part, const char *
                         fault_name(row->fault), row->victim, drill_grade_name(row->outcome));
 
     const bool is_doctor = part->name == PART_DOCTOR;
-    const bool has_report = is_doctor ? study->doctor.schema : report->header.schema;
+    const bool has_report = is_doctor ? study->doctor.header.schema : report->header.schema;
     const bool keeps_status = child->status == EXIT_WRONG || child->status == EXIT_UNAVAILABLE;
     const int status = keeps_status && part->name != PART_DEPLOY ? child->status : EXIT_FAILED;
     if (child->status == STOPPED_BY_US) {
@@ -84,7 +73,7 @@ void add_job_problems(const struct study *study, struct part *part, const char *
         if (!has_report && part->name != PART_DEPLOY)
             add_problem(part, EXIT_FAILED, subject, "the job wrote no report that can be read");
     } else if (is_doctor && status == EXIT_WRONG && study->doctor.warnings.count > 0) {
-        if (doctor_missed_a_host(&study->doctor))
+        if (has_warning(&study->doctor, "exam") || study->doctor.hosts.count < study->doctor.world)
             add_problem(part, EXIT_FAILED, subject, "not every host was examined");
     } else if (report->error) {
         add_problem(part, status, subject, "%s", report->error);

@@ -5,7 +5,6 @@
 #include "app/launch/script.h"
 #include "app/render/csv.h"
 #include "app/render/page/page.h"
-#include "app/render/page/plots.h"
 #include "app/render/text.h"
 #include "app/study/jobs.h"
 #include "app/study/page.h"
@@ -16,6 +15,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* About 30 years. A much longer time would overflow in nanoseconds. */
+#define LONGEST_SHARE_S 1e9
 
 /* Closes `buffer`, and replaces the file with its text, unless there is none. */
 static thorring_status save_text(struct study_path path, struct text_buffer *buffer,
@@ -57,7 +59,7 @@ static thorring_status save_part(struct study *study, const struct part *part, s
 {
     struct report *report = &study->reports[part->name];
     const char *name = part_name(part->name);
-    if (part->name == PART_DOCTOR && study->doctor.schema)
+    if (part->name == PART_DOCTOR && study->doctor.header.schema)
         return save_record(study, name, DOCTOR_REPORT_FIELDS, &study->doctor, error);
     if (!report->header.schema)
         return save_record(study, name, PART_FIELDS, part, error);
@@ -81,13 +83,6 @@ static thorring_status render_part(const struct study *study, enum part_id id, s
     return save_text(study_path(study, "sweep", ".svg"), &buffer, error);
 }
 
-#define MOVE_ITEMS(to, from)       \
-    do {                           \
-        LIST_FOR_EACH(item, from)  \
-            *LIST_ADD(to) = *item; \
-        (from).count = 0;          \
-    } while (0)
-
 /* Adds a job's report to its part's report, and frees it. The first error and failure are kept. */
 static void merge_report(struct report *whole, struct report *report)
 {
@@ -95,9 +90,9 @@ static void merge_report(struct report *whole, struct report *report)
         *whole = *report;
         return;
     }
-    MOVE_ITEMS(whole->results, report->results);
-    MOVE_ITEMS(whole->drills, report->drills);
-    MOVE_ITEMS(whole->skipped, report->skipped);
+    LIST_MOVE(whole->results, report->results);
+    LIST_MOVE(whole->drills, report->drills);
+    LIST_MOVE(whole->skipped, report->skipped);
     if (!whole->error && report->error)
         whole->error = text_copy(report->error);
     if (!whole->failure) {
@@ -112,20 +107,15 @@ static void merge_report(struct report *whole, struct report *report)
 static void take_report(struct study *study, enum part_id id, const char *path, char *const argv[],
                         struct report *report)
 {
-    struct saved_report saved;
     struct error ignored; /* add_job_problems() notices that the report is empty */
-    if (saved_report_open(&saved, path, &ignored) == THORRING_OK) {
-        if (id == PART_DOCTOR)
-            doctor_report_read(&study->doctor, saved.json, &ignored);
-        else
-            saved_report_read(&saved, REPORT_FIELDS, report, &ignored);
-    }
-    saved_report_close(&saved);
+    study_read_report(study, id, path, report, &ignored);
     unlink(path);
-    LIST_FOR_EACH(result, report->results)
+    LIST_FOR_EACH(result, report->results) {
+        result->is_from_study = true;
         for (char *const *word = argv; *word; word++)
             if (strncmp(*word, "--nccl-", strlen("--nccl-")) == 0)
                 *LIST_ADD(result->nccl_flags) = text_copy(*word);
+    }
 }
 
 static thorring_status run_job(struct study *study, const struct study_options *options,
@@ -195,10 +185,10 @@ static thorring_status run_part(struct study *study, const struct study_options 
     TRY(save_study(study, error));
     const uint64_t start_ns = now_ns();
     for (size_t i = 0; i < list.count; i++) {
-        /* A series gets an equal share of the time left, so that a hang leaves time for the rest.
-         */
+        /* Each series gets an equal share of the time left, so a hang cannot use it all. */
         const double left_s = fmax(part->limit_s - to_seconds(now_ns() - start_ns), 0);
-        const uint64_t share_ns = (uint64_t)(fmin(left_s / (double)(list.count - i), 1e9) * 1e9);
+        const uint64_t share_ns =
+            (uint64_t)(fmin(left_s / (double)(list.count - i), LONGEST_SHARE_S) * 1e9);
         TRY(run_series(study, options, part, &list.series[i], now_ns() + share_ns, error));
     }
     part->elapsed_s = round(10 * to_seconds(now_ns() - start_ns)) / 10;

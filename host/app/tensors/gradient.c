@@ -4,10 +4,10 @@
 #include "app/io/progress.h"
 #include "app/io/units.h"
 #include "app/tensors/generate.h"
+#include "base/thread.h"
 #include "program/workload.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 /* The most memory that a rank is expected to need besides its gradient, mainly for segments in
@@ -21,15 +21,13 @@ thorring_status gradient_describe(struct gradient *gradient, const char *name, e
 {
     uint64_t count = bytes / thorring_dtype_bytes(dtype);
     gradient->source = source;
-    gradient->tensors = malloc(sizeof *gradient->tensors);
-    if (!gradient->tensors)
-        return FAIL_MEMORY(error);
+    gradient->tensors = allocate_zeroed(sizeof *gradient->tensors);
     gradient->tensor_count = 1;
-    *gradient->tensors = (struct tensor){.name = strdup(name),
+    *gradient->tensors = (struct tensor){.name = text_copy(name),
                                          .shape = json_pack("[I]", (json_int_t)count),
                                          .dtype = dtype,
                                          .bytes = count * thorring_dtype_bytes(dtype)};
-    return gradient->tensors->name ? gradient_arrange(gradient, error) : FAIL_MEMORY(error);
+    return gradient_arrange(gradient, error);
 }
 
 static int by_type_then_name(const void *left, const void *right)
@@ -95,8 +93,7 @@ thorring_status gradient_allocate(struct gradient *gradient, thorring_comm *comm
 void gradient_close(struct gradient *gradient)
 {
     for (size_t i = 0; i < gradient->shard_count; i++) {
-        if (gradient->shards[i].fd >= 0)
-            close(gradient->shards[i].fd);
+        close_fd(&gradient->shards[i].fd);
         free(gradient->shards[i].path);
         json_decref(gradient->shards[i].metadata);
     }
@@ -128,8 +125,8 @@ thorring_status gradient_read_input(const struct gradient *gradient, uint64_t of
 {
     if (gradient->source == SOURCE_EXAMPLE) {
         uint32_t values[EXAMPLE_VALUES];
-        for (uint32_t c = 0; c < EXAMPLE_VALUES; c++)
-            values[c] = gradient->rank + 1 + 10 * c;
+        for (uint32_t i = 0; i < EXAMPLE_VALUES; i++)
+            values[i] = gradient->rank + 1 + 10 * i;
         memcpy(data, (char *)values + offset, bytes);
         return THORRING_OK;
     }
@@ -196,8 +193,8 @@ thorring_status gradient_view(struct gradient *gradient, uint64_t offset, uint64
 static thorring_status hash_groups(struct gradient *gradient, XXH3_state_t *state,
                                    struct error *error)
 {
-    for (const struct group *group = gradient->groups;
-         group < gradient->groups + gradient->group_count; group++) {
+    for (unsigned i = 0; i < gradient->group_count; i++) {
+        const struct group *group = &gradient->groups[i];
         for (uint64_t done = 0; done < group_bytes(group); done += WINDOW_BYTES) {
             uint64_t bytes = min_u64(group_bytes(group) - done, WINDOW_BYTES);
             const char *data;
@@ -211,9 +208,7 @@ static thorring_status hash_groups(struct gradient *gradient, XXH3_state_t *stat
 
 thorring_status gradient_hash(struct gradient *gradient, uint64_t *hash, struct error *error)
 {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state)
-        return FAIL_MEMORY(error);
+    XXH3_state_t *state = checked_memory(XXH3_createState());
     XXH3_64bits_reset(state);
     progress_phase("hashing", gradient->bytes);
     thorring_status status = hash_groups(gradient, state, error);

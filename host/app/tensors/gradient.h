@@ -2,9 +2,8 @@
  * type form a group. A group is contiguous, sorted by name, and reduced by one all-reduce. */
 #pragma once
 
-#include "base/error.h"
+#include "app/records/fields.h"
 
-#include <jansson.h>
 #include <stdatomic.h>
 
 /* A gradient is read, hashed and saved in pieces of this size, so that it is never held twice. */

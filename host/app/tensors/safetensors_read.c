@@ -7,8 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
-
 const char *safetensors_dtype(thorring_dtype dtype)
 {
     static const char *const names[] = {"BF16", "F16", "F32", "I32"};
@@ -107,10 +105,8 @@ static thorring_status read_tensors(struct gradient *gradient, json_t *header, u
 {
     struct shard *shard = &gradient->shards[gradient->shard_count - 1];
     const size_t first = gradient->tensor_count;
-    struct tensor *grown =
-        reallocarray(gradient->tensors, first + json_object_size(header) + 1, sizeof *grown);
-    if (!grown)
-        return FAIL_MEMORY(error);
+    struct tensor *grown = checked_memory(
+        reallocarray(gradient->tensors, first + json_object_size(header) + 1, sizeof *grown));
     gradient->tensors = grown;
     const char *name;
     json_t *entry;
@@ -120,8 +116,8 @@ static thorring_status read_tensors(struct gradient *gradient, json_t *header, u
             continue;
         }
         struct tensor *tensor = &grown[gradient->tensor_count++];
-        *tensor = (struct tensor){.name = strdup(name), .shard = gradient->shard_count - 1};
-        TRY(tensor->name ? read_entry(shard->path, entry, tensor, error) : FAIL_MEMORY(error));
+        *tensor = (struct tensor){.name = text_copy(name), .shard = gradient->shard_count - 1};
+        TRY(read_entry(shard->path, entry, tensor, error));
     }
     return check_offsets(shard->path, grown + first, gradient->tensor_count - first, data_start,
                          data_bytes, error);
@@ -130,9 +126,7 @@ static thorring_status read_tensors(struct gradient *gradient, json_t *header, u
 static thorring_status parse_header(const struct shard *shard, uint64_t bytes, json_t **header,
                                     struct error *error)
 {
-    char *text = malloc(bytes + 1);
-    if (!text)
-        return FAIL_MEMORY(error);
+    char *text = allocate_zeroed(bytes + 1);
     thorring_status status = read_at(shard->fd, shard->path, text, bytes, sizeof bytes, error);
     json_error_t json_error = {.text = "it is not an object"};
     if (status == THORRING_OK && bytes > 0 && *text == '{')
@@ -148,9 +142,9 @@ static thorring_status open_shard(struct gradient *gradient, const char *path, s
 {
     struct shard *shard = &gradient->shards[gradient->shard_count++];
     struct stat file;
-    shard->path = strdup(path);
+    shard->path = text_copy(path);
     shard->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (!shard->path || shard->fd < 0 || fstat(shard->fd, &file) < 0)
+    if (shard->fd < 0 || fstat(shard->fd, &file) < 0)
         return INVALID("cannot read %s: %m", path);
     if (!S_ISREG(file.st_mode))
         return INVALID("%s is not a file; name a .safetensors file or a .json index", path);
@@ -172,13 +166,8 @@ static thorring_status open_shard(struct gradient *gradient, const char *path, s
 
 thorring_status safetensors_read_index(const char *path, json_t **map, struct error *error)
 {
-    char *text;
-    TRY(read_text_file(path, MAX_HEADER_BYTES, &text, error));
-    json_error_t json_error;
-    json_t *index = json_loads(text, JSON_REJECT_DUPLICATES, &json_error);
-    free(text);
-    if (!index)
-        return INVALID("%s, line %d: %s", path, json_error.line, json_error.text);
+    json_t *index;
+    TRY(read_json_file(path, MAX_HEADER_BYTES, JSON_REJECT_DUPLICATES, &index, error));
     json_t *found = json_object_get(index, "weight_map");
     bool valid = json_is_object(found);
     const char *name;
@@ -230,10 +219,9 @@ thorring_status safetensors_open(struct gradient *gradient, const char *path, st
     if (safetensors_is_index(path))
         TRY(safetensors_read_index(path, &map, error));
     gradient->source = SOURCE_FILES;
-    gradient->shards = calloc(json_object_size(map) + 1, sizeof *gradient->shards);
-    thorring_status status = !gradient->shards ? FAIL_MEMORY(error)
-                             : map             ? open_shards(gradient, path, map, error)
-                                               : open_shard(gradient, path, error);
+    gradient->shards = allocate_zeroed((json_object_size(map) + 1) * sizeof *gradient->shards);
+    thorring_status status =
+        map ? open_shards(gradient, path, map, error) : open_shard(gradient, path, error);
     json_decref(map);
     return status == THORRING_OK ? gradient_arrange(gradient, error) : status;
 }

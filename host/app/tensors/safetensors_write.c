@@ -52,19 +52,14 @@ static thorring_status open_shard(struct safetensors_writer *writer,
     uint64_t data_bytes = describe_shard(writer, gradient, index, header);
     uint64_t padded = divide_up(json_dumpb(header, NULL, 0, JSON_COMPACT), 8) * 8;
     shard->header_bytes = sizeof padded + padded;
-    shard->header = malloc(shard->header_bytes);
-    if (shard->header) {
-        memcpy(shard->header, &padded, sizeof padded);
-        memset(shard->header + sizeof padded, ' ', padded);
-        json_dumpb(header, shard->header + sizeof padded, padded, JSON_COMPACT);
-    }
+    shard->header = allocate_zeroed(shard->header_bytes);
+    memcpy(shard->header, &padded, sizeof padded);
+    memset(shard->header + sizeof padded, ' ', padded);
+    json_dumpb(header, shard->header + sizeof padded, padded, JSON_COMPACT);
     json_decref(header);
-    if (!shard->header)
-        return FAIL_MEMORY(error);
     if (padded > MAX_HEADER_BYTES)
-        return FAIL(error, THORRING_INVALID_ARGUMENT,
-                    "the header of %s would be over the limit of 100 MB; save it as shards",
-                    writer->path);
+        return INVALID("the header of %s would be over the limit of 100 MB; save it as shards",
+                       writer->path);
     return draft_open(&shard->draft, writer->path, shard->header_bytes + data_bytes, error);
 }
 
@@ -76,12 +71,10 @@ thorring_status safetensors_writer_open(struct safetensors_writer *writer,
     if (writer->sharded)
         TRY(draft_open(&writer->index, path, 0, error));
     if (writer->index.streams)
-        return FAIL(error, THORRING_INVALID_ARGUMENT, "the index %s is not a regular file", path);
+        return INVALID("the index %s is not a regular file", path);
     COPY_TEXT(writer->path, path);
     size_t count = writer->sharded ? max_u64(gradient->shard_count, 1) : 1;
-    writer->shards = calloc(count, sizeof *writer->shards);
-    if (!writer->shards)
-        return FAIL_MEMORY(error);
+    writer->shards = allocate_zeroed(count * sizeof *writer->shards);
     while (writer->shard_count < count)
         TRY(open_shard(writer, gradient, writer->shard_count++, error));
     return THORRING_OK;
@@ -128,9 +121,9 @@ static thorring_status write_index(struct safetensors_writer *writer,
     char *text = json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS);
     json_decref(index);
     thorring_status status =
-        text && complete ? draft_write(&writer->index, text, strlen(text), error)
-                         : FAIL(error, THORRING_INVALID_ARGUMENT,
-                                "cannot write the index %s: its name must be UTF-8", writer->path);
+        text && complete
+            ? draft_write(&writer->index, text, strlen(text), error)
+            : INVALID("cannot write the index %s: its name must be UTF-8", writer->path);
     free(text);
     return status == THORRING_OK ? draft_sync(&writer->index, error) : status;
 }

@@ -136,9 +136,9 @@ static void advise_routes(struct doctor_report *report, size_t index)
         text_append(fix, sizeof fix,
                     "\nsudo sysctl -w net.ipv4.ip_forward=1 net.ipv4.conf.all.rp_filter=2");
     /* A host with no GPU cannot run NCCL, so there the missing routes are no fault. */
-    (*host->gpu ? add_warning : add_note)(report, "routes", host->host, fix,
-                                          "some lanes of other hosts have no route. NCCL needs a "
-                                          "route to every lane; thorring's own engines do not");
+    add_finding(report, *host->gpu, "routes", host->host, fix,
+                "some lanes of other hosts have no route. NCCL needs a "
+                "route to every lane; thorring's own engines do not");
 }
 
 void diagnose_routes(struct doctor_report *report)

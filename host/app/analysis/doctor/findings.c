@@ -1,13 +1,14 @@
 #include "app/analysis/doctor/findings.h"
 
-#include <stdarg.h>
 #include <string.h>
 
-static void add_finding(finding_list *list, const char *check, const char *host, const char *fix,
-                        const char *format, va_list arguments)
+void add_finding(struct doctor_report *report, bool is_warning, const char *check, const char *host,
+                 const char *fix, const char *format, ...)
 {
+    finding_list *list = is_warning ? &report->warnings : &report->notes;
     char message[sizeof list->items->message];
-    vsnprintf(message, sizeof message, format, arguments);
+    FORMAT_ARGUMENTS(message, format);
+    report->ok &= !is_warning;
     struct finding *finding = NULL;
     LIST_FOR_EACH(earlier, *list)
         if (strcmp(earlier->message, message) == 0 &&
@@ -21,25 +22,6 @@ static void add_finding(finding_list *list, const char *check, const char *host,
     }
     if (host)
         *LIST_ADD(finding->hosts) = text_copy(host);
-}
-
-void add_warning(struct doctor_report *report, const char *check, const char *host, const char *fix,
-                 const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    add_finding(&report->warnings, check, host, fix, format, arguments);
-    va_end(arguments);
-    report->ok = false;
-}
-
-void add_note(struct doctor_report *report, const char *check, const char *host, const char *fix,
-              const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    add_finding(&report->notes, check, host, fix, format, arguments);
-    va_end(arguments);
 }
 
 bool has_warning(const struct doctor_report *report, const char *check)

@@ -1,6 +1,5 @@
 /* Checks each host's connection, software, GPU, memory, power mode and clock. */
 #include "app/analysis/doctor/findings.h"
-#include "app/io/units.h"
 #include "base/machine.h"
 #include "base/sort.h"
 

@@ -1,6 +1,5 @@
 /* Checks each lane's state and settings. */
 #include "app/analysis/doctor/findings.h"
-#include "app/io/units.h"
 #include "base/sort.h"
 
 #include <stdlib.h>
@@ -59,8 +58,8 @@ static bool should_be_lane(const struct doctor_report *report, const struct host
 
 /* Suggests a free address on the subnet that other hosts use for a lane of this name. Failing that,
  * the digit in the lane's name chooses a subnet. */
-static void suggest_address(const struct doctor_report *report, size_t host_index, const char *lane,
-                            char text[32])
+static struct quantity suggest_address(const struct doctor_report *report, size_t host_index,
+                                       const char *lane)
 {
     const struct host_interface *highest = &(struct host_interface){0};
     LIST_FOR_EACH(host, report->hosts)
@@ -70,9 +69,8 @@ static void suggest_address(const struct doctor_report *report, size_t host_inde
     const char *digit = lane + strcspn(lane, "0123456789");
     /* The last address of a subnet is for broadcasts, so the one after ours must fit too. */
     if (address_of(highest) && is_on_subnet(highest, address + 1))
-        snprintf(text, 32, "%s/%u", address_text(htonl(address)).text, highest->prefix);
-    else
-        snprintf(text, 32, "10.100.%c.%zu/24", *digit ? *digit : '0', host_index % 254 + 1);
+        return quantity_printf("%s/%u", address_text(htonl(address)).text, highest->prefix);
+    return quantity_printf("10.100.%c.%zu/24", *digit ? *digit : '0', host_index % 254 + 1);
 }
 
 static void warn_lane_down(struct doctor_report *report, const struct host_facts *host,
@@ -88,15 +86,15 @@ static void warn_lane_down(struct doctor_report *report, const struct host_facts
         state = "is down: it has no carrier";
         snprintf(fix, sizeof fix, "ethtool %s   # " CHECK_CABLE, name.text);
     } else {
-        char address[32];
-        suggest_address(report, host - report->hosts.items, lane->name, address);
+        const struct quantity address =
+            suggest_address(report, host - report->hosts.items, lane->name);
         state = "has no IPv4 address";
         snprintf(
             fix, sizeof fix,
             "sudo nmcli connection add type ethernet ifname %s connection.autoconnect-priority "
             "1 ipv4.method manual ipv4.addresses %s con-name lane-%s && sudo nmcli connection "
             "up lane-%s",
-            name.text, address, name.text, name.text);
+            name.text, address.text, name.text, name.text);
     }
     add_warning(report, "lane-down", host->host, fix, "lane %s %s", lane->name, state);
 }

@@ -1,17 +1,14 @@
 /* Checks the measured links, and finds the lane at fault where several links have one problem. */
 #include "app/analysis/doctor/findings.h"
-#include "app/io/units.h"
 #include "base/job.h"
 #include "base/sort.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* A link is slow below this share of the median rate. So short a test varies a lot on busy hosts.
- */
+/* A link is slow below this share of the median rate. A short test varies a lot on busy hosts. */
 #define SLOW_SHARE 0.25
-/* A link is lossy above both of these. TCP causes a few losses itself as it probes for bandwidth.
- */
+/* A link is lossy above both of these. TCP itself causes a few losses as it seeks the rate. */
 #define LOSSY_SHARE 0.02
 enum { LOSSY_RETRANSMITS = 100 };
 
@@ -30,14 +27,11 @@ struct edge {
 
 typedef LIST(struct edge) edge_list;
 
-/* A routed link counts only where all links are routed, and only if it works. Otherwise it is just
- * the default route, which need not lead to the peer. */
 static void collect_edges(const struct doctor_report *report, edge_list *edges)
 {
     LIST_FOR_EACH(host, report->hosts)
         LIST_FOR_EACH(link, host->links)
-            if (joins_lanes(report, host, link) &&
-                (!link->routed || (link->reached && report->cabling == CABLING_ROUTED)))
+            if (joins_lanes(report, host, link) && (!link->routed || link_is_usable(report, link)))
                 *LIST_ADD(*edges) =
                     (struct edge){link,
                                   {host, &report->hosts.items[link->to]},

@@ -3,7 +3,6 @@
 #include "base/machine.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,12 +17,10 @@ char *system_text(const char *format, ...)
     static char *text;
     static size_t capacity;
     static char none[1];
-    char path[PATH_MAX];
-    va_list arguments;
-    COPY_TEXT(path, system_root());
-    va_start(arguments, format);
-    vsnprintf(path + strlen(path), sizeof path - strlen(path), format, arguments);
-    va_end(arguments);
+    char name[PATH_MAX];
+    char path[PATH_MAX] = "";
+    FORMAT_ARGUMENTS(name, format);
+    text_append(path, sizeof path, "%s%s", system_root(), name);
     FILE *file = fopen(path, "re");
     ssize_t length = file ? getdelim(&text, &capacity, '\0', file) : -1;
     if (file)

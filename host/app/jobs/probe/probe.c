@@ -69,9 +69,7 @@ static void probe_nccl(struct host_facts *facts)
         COPY_TEXT(facts->nccl_error, cause ? cause : thorring_last_error());
         return;
     }
-    const int version = thorring_comm_info(comm)->nccl_version;
-    snprintf(facts->nccl, sizeof facts->nccl, "%d.%d.%d", version / 10000, version / 100 % 100,
-             version % 100);
+    COPY_TEXT(facts->nccl, format_nccl_version(thorring_comm_info(comm)->nccl_version).text);
     thorring_comm_destroy(comm);
 }
 

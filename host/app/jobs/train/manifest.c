@@ -155,15 +155,11 @@ static thorring_status interpret(json_t *json, const char *path, const struct jo
 thorring_status manifest_read(const char *path, const struct job_identity *job,
                               struct manifest *manifest, struct error *error)
 {
-    char *text;
-    json_error_t problem;
-    if (read_text_file(path, MAX_MANIFEST_BYTES, &text, error) != THORRING_OK)
+    json_t *json;
+    if (read_json_file(path, MAX_MANIFEST_BYTES, JSON_REJECT_DUPLICATES, &json, error) !=
+        THORRING_OK)
         return error->status = THORRING_PROTOCOL_ERROR;
-    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
-    free(text);
-    thorring_status status =
-        json ? interpret(json, path, job, manifest, error)
-             : FAIL(error, THORRING_PROTOCOL_ERROR, "%s is not JSON: %s", path, problem.text);
+    thorring_status status = interpret(json, path, job, manifest, error);
     json_decref(json);
     return status;
 }

@@ -1,7 +1,6 @@
 /* The page's sections that show failures: the verdict, a drill's rows, and a training job. */
 #include "app/render/page/markup.h"
 #include "app/render/page/page.h"
-#include "app/render/page/timeline.h"
 #include "app/render/terminal.h"
 
 #include <inttypes.h>
@@ -64,14 +63,9 @@ void page_verdict(const struct report *report, FILE *stream)
     put_failure(report->failure, report->world, stream);
 }
 
-static void put_grade(const struct drill_row *row, FILE *stream)
-{
-    markup_tag(row->ok ? "good" : "bad", drill_grade_name(row->outcome), stream);
-}
-
 void page_drill_table(const struct report *report, FILE *stream)
 {
-    struct table table = {stream, "<th></th>"};
+    struct table table = {stream};
     LIST_FOR_EACH(row, report->drills) {
         const struct cell cells[] = {
             cell_text("engine", thorring_engine_name(row->engine)),
@@ -87,11 +81,9 @@ void page_drill_table(const struct report *report, FILE *stream)
             cell_flag("abort hung", row->abort_hung),
             cell_if(row->rebuilt.known, cell_flag("rebuilt", row->rebuilt.value)),
             cell_flag("watchdog", row->watchdog),
+            {"", drill_grade_name(row->outcome), .style = row->ok ? "good" : "bad"},
         };
         table_row(&table, cells, LENGTH(cells));
-        fputs("<td>", stream);
-        put_grade(row, stream);
-        fputs("</td>", stream);
     }
     table_end(&table);
     markup_between("<p>", remark_on_aborts(report).text, "</p>\n", stream);
@@ -111,7 +103,7 @@ void page_drills(const struct report *report, FILE *stream)
         fprintf(stream, "<details%s><summary>%s, %s on rank %u",
                 row == report->drills.items || !row->ok ? " open" : "",
                 thorring_engine_name(row->engine), fault_name(row->fault), row->victim);
-        put_grade(row, stream);
+        markup_tag(row->ok ? "good" : "bad", drill_grade_name(row->outcome), stream);
         fputs("</summary>\n", stream);
         put_failure(row->failure, report->world, stream);
         fputs("</details>\n", stream);

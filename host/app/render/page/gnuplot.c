@@ -2,6 +2,7 @@
 
 #include "app/io/files.h"
 #include "app/render/page/markup.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,8 +36,7 @@ static thorring_status run(int input, int output, struct error *error)
     if (failure != 0)
         return UNAVAILABLE("cannot start gnuplot: %s", strerror(failure));
     int status = 0;
-    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
+    TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
     return status == 0 ? THORRING_OK : UNAVAILABLE("gnuplot failed to draw a plot");
 }
 
@@ -62,10 +62,8 @@ static thorring_status draw(int input, int output, const char *script, const cha
     if (input < 0 || output < 0 || pwrite(input, script, strlen(script), 0) < 0)
         return FAIL_ERRNO(error, "cannot hand gnuplot its script");
     TRY(run(input, output, error));
-    off_t bytes = lseek(output, 0, SEEK_END);
-    char *text = bytes < 0 ? NULL : calloc((size_t)bytes + 1, 1);
-    if (!text)
-        return FAIL_MEMORY(error);
+    const uint64_t bytes = (uint64_t)lseek(output, 0, SEEK_END);
+    char *text = allocate_zeroed(bytes + 1);
     thorring_status status = read_at(output, "gnuplot's picture", text, bytes, 0, error);
     if (status == THORRING_OK)
         status = put_picture(text, label, stream, error);
@@ -80,9 +78,7 @@ thorring_status gnuplot_draw(const char *script, const char *label, FILE *stream
     int input = memfd_create("script", MFD_CLOEXEC);
     int output = memfd_create("picture", MFD_CLOEXEC);
     thorring_status status = draw(input, output, script, label, stream, error);
-    if (input >= 0)
-        close(input);
-    if (output >= 0)
-        close(output);
+    close_fd(&input);
+    close_fd(&output);
     return status;
 }

@@ -28,9 +28,7 @@ void markup_between(const char *before, const char *text, const char *after, FIL
 
 void markup_tag(const char *style, const char *text, FILE *stream)
 {
-    fprintf(stream, " <b class=\"tag %s\">", style);
-    markup_text(text, stream);
-    fputs("</b>", stream);
+    markup_between(quantity_printf(" <b class=\"tag %s\">", style).text, text, "</b>", stream);
 }
 
 void markup_printed(struct text_buffer *printed, FILE *stream)
@@ -102,8 +100,11 @@ void table_row(struct table *table, const struct cell *cells, size_t count)
     for (size_t i = 0; i < count; i++) {
         const char *text = cells[i].text ? cells[i].text : cells[i].number.text;
         fprintf(stream, "<td%s>", alignment(&cells[i]));
-        markup_text(text, stream);
-        fputs(*text ? "</td>" : "&#8211;</td>", stream);
+        if (cells[i].style)
+            markup_tag(cells[i].style, text, stream);
+        else
+            markup_text(text, stream);
+        fputs(*text || cells[i].style ? "</td>" : "&#8211;</td>", stream);
     }
 }
 

@@ -18,6 +18,7 @@ struct cell {
     const char *heading; /* markup, and so never a report's text */
     const char *text;    /* if this is NULL, the cell shows `number` */
     struct quantity number;
+    const char *style; /* if this is set, the text is a tag, as from markup_tag() */
 };
 
 struct cell cell_text(const char *heading, const char *text);

@@ -1,8 +1,6 @@
 #include "app/render/page/page.h"
 
-#include "app/io/console.h"
 #include "app/render/page/markup.h"
-#include "app/render/page/plots.h"
 
 #include <string.h>
 
@@ -95,21 +93,6 @@ void page_devices(const struct report *report, FILE *stream)
     if (first->ranks.count > 0 && first->ranks.items[0].device == THORRING_DEVICE_CUDA)
         markup_between(". Rank 0's GPU: ", first->ranks.items[0].gpu, "", stream);
     fputs(".</p>\n", stream);
-}
-
-void page_plots(const struct report *report, FILE *stream)
-{
-    static bool has_warned; /* a sweep writes its page again after every row */
-    struct error error;
-    if (plot_step_time(report, stream, &error) == THORRING_OK || error.status == NOTHING_TO_PLOT)
-        if (plot_busbw(report, stream, &error) == THORRING_OK || error.status == NOTHING_TO_PLOT)
-            return;
-    markup_between("<p class=\"key\">Plots are missing: ", error.message,
-                   ". <code>thorring render</code> can draw them later from the JSON report.</p>\n",
-                   stream);
-    if (!has_warned)
-        console_say("thorring: the page lacks plots: %s", error.message);
-    has_warned = true;
 }
 
 void write_page(const struct report *report, FILE *stream)

@@ -30,3 +30,12 @@ void page_setup(const struct report *report, FILE *stream);
 /* The tables of page_results() and page_drills() alone, with no heading. */
 void page_result_table(const struct report *report, FILE *stream);
 void page_drill_table(const struct report *report, FILE *stream);
+
+/* One step as SVG, with a row for each rank and a bar for each exchange. */
+void page_result_timeline(const struct result *result, FILE *stream);
+void page_failure_timeline(const struct failure *failure, unsigned world, FILE *stream);
+
+/* Step time against total link rate, at the largest size, as SVG. */
+thorring_status plot_step_time(const struct report *report, FILE *stream, struct error *error);
+/* Where the results were summed, such as "GPUs". The report must have a result. */
+const char *describe_devices(const struct report *report);

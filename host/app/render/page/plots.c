@@ -1,17 +1,24 @@
-#include "app/render/page/plots.h"
-
+/* Draws a report's plots as SVG, with gnuplot. */
 #include "app/analysis/curves.h"
+#include "app/io/console.h"
 #include "app/render/page/gnuplot.h"
-#include "app/render/text.h"
+#include "app/render/page/markup.h"
+#include "app/render/page/page.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* The status when no result has the figures that a plot needs. */
+#define NOTHING_TO_PLOT THORRING_INVALID_ARGUMENT
 #define NOTHING(what) FAIL(error, NOTHING_TO_PLOT, "no result has " what " to plot")
 /* Over a shorter range than this, marks at powers of ten alone would leave an axis nearly bare. */
 #define WIDE_RANGE_RATIO 2000
+
+/* Each axis reaches beyond the data by this factor, so that no point lies on the border. */
+#define X_MARGIN 1.4
+#define Y_MARGIN 1.6
 
 /* Colours that readers with colour blindness can tell apart. */
 static const char *const COLOURS[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
@@ -73,7 +80,7 @@ static void begin_script(const struct report *report, const char *name, const ch
             "set grid linetype 1 linecolor rgb '#e4e4e4'\nset rmargin 33\n"
             "set key at graph 1.02,1 top left Left reverse samplen 2 font ',12'\n",
             max_u64(460, 120 + 19 * curves), name, title, report->world, describe_devices(report),
-            x.least / 1.4, x.most * 1.4, y.least / 1.6, y.most * 1.6);
+            x.least / X_MARGIN, x.most * X_MARGIN, y.least / Y_MARGIN, y.most * Y_MARGIN);
 }
 
 static void put_tics(char axis, struct range range, double unit, FILE *script)
@@ -150,9 +157,8 @@ static thorring_status script_step_time(const struct report *report, const curve
         return NOTHING("a link rate");
     widen(&y, bits / x.least);
     widen(&y, bits / x.most);
-    char title[64];
-    snprintf(title, sizeof title, "Step time for %s", format_bytes(bytes).text);
-    begin_script(report, "step_time", title, x, y, curves->count, script);
+    const struct quantity title = quantity_printf("Step time for %s", format_bytes(bytes).text);
+    begin_script(report, "step_time", title.text, x, y, curves->count, script);
     put_tics('x', x, 1e9, script);
     put_tics('y', y, 1, script);
     for (size_t i = 0; i < curves->count; i++)
@@ -182,19 +188,13 @@ static void put_size_tics(struct range range, FILE *script)
 /* Caps take the colours in order of first appearance. Any caps left over share the last colour. */
 static const char *colour_of_cap(const curve_list *curves, uint64_t cap_bps)
 {
-    uint64_t seen[LENGTH(COLOURS)];
-    size_t count = 0;
-    for (size_t i = 0; i < curves->count && count < LENGTH(seen) - 1; i++) {
-        uint64_t bps = curves->items[i].items[0]->link_rate_bps;
-        if (bps == cap_bps)
-            break;
-        size_t place = 0;
-        while (place < count && seen[place] != bps)
-            place++;
-        if (place == count)
-            seen[count++] = bps;
-    }
-    return COLOURS[count];
+    struct dictionary earlier = {0};
+    for (const curve *points = curves->items; points->items[0]->link_rate_bps != cap_bps; points++)
+        dictionary_set(&earlier, quantity_printf("%" PRIu64, points->items[0]->link_rate_bps).text,
+                       "");
+    const size_t place = min_u64(earlier.entries.count, LENGTH(COLOURS) - 1);
+    dictionary_free(&earlier);
+    return COLOURS[place];
 }
 
 static thorring_status script_busbw(const struct report *report, const curve_list *curves,
@@ -253,7 +253,17 @@ thorring_status plot_step_time(const struct report *report, FILE *stream, struct
     return plot(report, BY_RATE, stream, error);
 }
 
-thorring_status plot_busbw(const struct report *report, FILE *stream, struct error *error)
+void page_plots(const struct report *report, FILE *stream)
 {
-    return plot(report, BY_SIZE, stream, error);
+    static bool has_warned; /* a sweep writes its page again after every row */
+    struct error error;
+    if (plot(report, BY_RATE, stream, &error) == THORRING_OK || error.status == NOTHING_TO_PLOT)
+        if (plot(report, BY_SIZE, stream, &error) == THORRING_OK || error.status == NOTHING_TO_PLOT)
+            return;
+    markup_between("<p class=\"key\">Plots are missing: ", error.message,
+                   ". <code>thorring render</code> can draw them later from the JSON report.</p>\n",
+                   stream);
+    if (!has_warned)
+        console_say("thorring: the page lacks plots: %s", error.message);
+    has_warned = true;
 }

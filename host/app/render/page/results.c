@@ -1,7 +1,6 @@
 /* The page's sections on the results, and on where each result's time went. */
 #include "app/render/page/markup.h"
 #include "app/render/page/page.h"
-#include "app/render/page/timeline.h"
 #include "app/render/terminal.h"
 
 #include <inttypes.h>
@@ -10,18 +9,16 @@
 /* Just under 100, so that rounding cannot wrap a row's bars onto a second line. */
 #define FULL_BAR_PERCENT 99.5
 
+#define BAD_TAG(text) " <b class=\"tag bad\">" text "</b>"
+
 static void put_findings(const struct result *result, FILE *stream)
 {
     if (result->wrong > 0)
-        markup_tag("bad", quantity_printf("%" PRIu64 " wrong", result->wrong).text, stream);
+        fprintf(stream, BAD_TAG("%" PRIu64 " wrong"), result->wrong);
     if (result->slow_link.known)
-        markup_tag(
-            "bad",
-            quantity_printf("slow link %u→%u", result->slow_link.from, result->slow_link.to).text,
-            stream);
+        fprintf(stream, BAD_TAG("slow link %u→%u"), result->slow_link.from, result->slow_link.to);
     if (result->late_rank.known)
-        markup_tag("bad", quantity_printf("late rank %" PRId64, result->late_rank.value).text,
-                   stream);
+        fprintf(stream, BAD_TAG("late rank %" PRId64), result->late_rank.value);
     if (result->unreachable)
         fputs(" <b class=\"tag\" title=\"The cap is above the lanes' speed\">unreachable</b>",
               stream);
@@ -67,10 +64,9 @@ void page_results(const struct report *report, FILE *stream)
 {
     if (report->results.count == 0)
         return;
-    fputs(
-        "<h2>Results</h2>\n<p class=\"key\">The ideal time is 2(N-1)/N &#215; size, divided by the "
-        "total rate. The total rate is the sum over the lanes of the slowest link.</p>\n",
-        stream);
+    fputs("<h2>Results</h2>\n<p class=\"key\">The ideal time is 2(N-1)/N &#215; size, divided by "
+          "the total rate. The total rate is the sum over the lanes of the slowest link.</p>\n",
+          stream);
     page_result_table(report, stream);
     struct text_buffer example;
     print_example(report, text_buffer_open(&example));
@@ -166,8 +162,7 @@ void page_details(const struct report *report, FILE *stream)
     size_t shown = 0;
     if (report->results.count > 0)
         fputs("<h2>Where the time goes</h2>\n<p class=\"key\">For the largest size, and for each "
-              "result "
-              "that names a slow link or a late rank.</p>\n",
+              "result that names a slow link or a late rank.</p>\n",
               stream);
     LIST_FOR_EACH(result, report->results) {
         const bool names_a_cause = result->slow_link.known || result->late_rank.known;

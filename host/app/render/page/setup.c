@@ -6,8 +6,7 @@ static void put_hosts(const struct result *result, FILE *stream)
 {
     struct table table = {stream};
     fputs("<h2>Hosts</h2>\n<p class=\"key\">These are the hosts of the first result. A clock "
-          "offset is "
-          "the rank's UTC clock minus rank 0's.</p>\n",
+          "offset is the rank's UTC clock minus rank 0's.</p>\n",
           stream);
     LIST_FOR_EACH(rank, result->ranks) {
         const struct cell cells[] = {

@@ -1,4 +1,5 @@
-#include "app/render/page/timeline.h"
+/* Draws the timeline of one step. */
+#include "app/render/page/page.h"
 
 #include <math.h>
 
@@ -10,6 +11,8 @@ enum { LARGE_WORLD = 16, ROW_HEIGHT = 24, THIN_ROW_HEIGHT = 14 };
 /* A timeout can be a thousand times as long as the exchanges before it. If the whole is over this
  * many times as long, a second picture shows the exchanges alone. */
 #define ENLARGE_RATIO 3
+/* The second picture is longer than the exchanges by this factor, to show the stall beginning. */
+#define ENLARGED_SPAN 1.25
 
 struct chart {
     const time_list *timelines[THORRING_MAX_RANKS]; /* NULL for a rank that gave none */
@@ -142,7 +145,7 @@ static void put_chart(struct chart *chart, FILE *stream)
     put_picture(chart, whole_s, stream);
     if (chart->is_ring && exchanges_s > 0 && whole_s > ENLARGE_RATIO * exchanges_s) {
         fputs("<p class=\"key\">The start of the step, enlarged:</p>\n", stream);
-        put_picture(chart, exchanges_s * 1.25, stream);
+        put_picture(chart, exchanges_s * ENLARGED_SPAN, stream);
     }
 }
 
