@@ -211,7 +211,7 @@ def test_the_best_nccl_settings_are_kept_and_printed(thor, laptop, study, tmp_pa
     tried = study.report("tune")["results"]
     assert len({tuple(variables(each).get(f"NCCL_{n}") for n in names) for each in tried}) == 5
     _, plain, tuned = study.report("step")["results"]
-    assert ("nccl_flags" in plain, tuned["nccl_flags"]) == (False, ["--nccl-buffer=16MiB"])
+    assert (plain["nccl_flags"], tuned["nccl_flags"]) == ([], ["--nccl-buffer=16MiB"])
     assert "NCCL_BUFFSIZE" not in variables(plain)
     assert variables(tuned)["NCCL_BUFFSIZE"] == str(16 << 20)
     for text in [outcome.err, study.page.text]:

@@ -47,7 +47,7 @@ static struct link_rates rates_of(const struct result *result, const struct meas
         .cap_bps = least_known(own->link_rate_bps, follows_ring(result) ? next->link_rate_bps : 0)};
     bool knows_every_speed = true;
     for (unsigned i = 0; i < min_u64(own->lane_count, LENGTH(own->lanes)); i++) {
-        const struct lane_measurements *lane = &own->lanes[i];
+        const struct lane_result *lane = &own->lanes[i];
         if (!lane->chosen)
             continue;
         link.lanes++;
@@ -122,13 +122,10 @@ static void add_nccl_variables(struct rank_result *rank, const struct rank_measu
 static void add_lanes(struct rank_result *rank, const struct rank_measurements *own)
 {
     for (unsigned i = 0; i < min_u64(own->lane_count, LENGTH(own->lanes)); i++) {
-        const struct lane_measurements *lane = &own->lanes[i];
+        const struct lane_result *lane = &own->lanes[i];
         if (!lane->chosen && lane->sent_bytes == 0)
             continue;
-        struct lane_result *added = LIST_ADD(rank->lanes);
-        COPY_TEXT(added->name, lane->name);
-        added->sent_bytes = lane->sent_bytes;
-        added->speed_bps = lane->speed_bps;
+        *LIST_ADD(rank->lanes) = *lane;
         rank->sent_bytes += lane->sent_bytes;
     }
 }

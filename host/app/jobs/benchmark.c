@@ -180,7 +180,7 @@ static void note_traffic(struct benchmark *benchmark, bool after)
     record->sent_chunks = thorring_comm_sent_chunks(comm) - (after ? record->sent_chunks : 0);
     record->lane_count = (uint32_t)thorring_comm_info(comm)->lane_count;
     for (int i = 0; i < (int)record->lane_count; i++) {
-        struct lane_measurements *lane = &record->lanes[i];
+        struct lane_result *lane = &record->lanes[i];
         COPY_TEXT(lane->name, thorring_comm_lane(comm, i)->name);
         lane->speed_bps = speed_of(benchmark, thorring_comm_lane(comm, i));
         lane->chosen = (uint64_t)thorring_comm_lane(comm, i)->chosen;
@@ -278,14 +278,13 @@ static thorring_status take_step(struct benchmark *benchmark, uint64_t step, dou
 static thorring_status check_lanes_shaped(const struct benchmark *benchmark, struct error *error)
 {
     const struct rank_measurements *record = &benchmark->record;
-    for (const struct lane_measurements *lane = record->lanes;
+    for (const struct lane_result *lane = record->lanes;
          lane < record->lanes + record->lane_count; lane++)
         if (benchmark->options->caps.shaping && !lane->chosen &&
             lane->sent_bytes > benchmark->gradient.bytes / 10 + UNRELATED_TRAFFIC_BYTES)
             return FAIL(error, THORRING_UNAVAILABLE,
                         "the link rate was not enforced: NCCL sent on %s, which is not one of the "
-                        "lanes; unset "
-                        "NCCL_SOCKET_IFNAME",
+                        "lanes; unset NCCL_SOCKET_IFNAME",
                         lane->name);
     return THORRING_OK;
 }

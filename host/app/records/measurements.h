@@ -6,13 +6,6 @@
 
 enum { EXAMPLE_VALUES_KEPT = 5 };
 
-struct lane_measurements {
-    char name[16];
-    uint64_t speed_bps;
-    uint64_t chosen;
-    uint64_t sent_bytes;
-};
-
 /* A timeline, as result.h describes it, in a fixed size. */
 struct fixed_timeline {
     uint32_t count;
@@ -40,7 +33,7 @@ struct rank_measurements {
     struct fixed_timeline timeline;
     int32_t before[EXAMPLE_VALUES_KEPT];
     int32_t after[EXAMPLE_VALUES_KEPT];
-    struct lane_measurements lanes[THORRING_MAX_LANES + 1];
+    struct lane_result lanes[THORRING_MAX_LANES + 1];
 };
 
 struct measurements {

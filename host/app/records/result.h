@@ -20,6 +20,7 @@ struct lane_result {
     char name[16];
     uint64_t sent_bytes;
     uint64_t speed_bps;
+    uint64_t chosen; /* whether the job was to use this lane; not in the report */
 };
 
 /* Where a rank's time went, as a mean over the steps. NCCL does not report copying and adding. */

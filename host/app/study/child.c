@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* How soon a signal or the end of a job is noticed. */
+#define POLL_INTERVAL_NS (10 * MS)
 /* After SIGTERM, a job has this long to end its ranks and to remove their rate caps. */
 #define GRACE_NS (15 * SECOND)
 
@@ -36,7 +38,7 @@ int caught_signal(void)
 /* Does not reap the child, so that its id cannot pass to another process group meanwhile. */
 static bool await_exit(pid_t pid, uint64_t deadline_ns, bool until_signal)
 {
-    for (;; poll_for(NULL, 0, 10 * MS)) {
+    for (;; poll_for(NULL, 0, POLL_INTERVAL_NS)) {
         siginfo_t info = {0};
         if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid)
             return true;
@@ -57,7 +59,7 @@ static int await_status(pid_t pid, uint64_t deadline_ns)
     int status = 0;
     waitpid(pid, &status, WNOHANG);
     if (!ended_by_itself)
-        return STOPPED_BY_US;
+        return STOPPED_BY_STUDY;
     return shell_status(status);
 }
 
@@ -83,7 +85,7 @@ thorring_status run_child(char *const argv[], const char *log_path, uint64_t dea
         become_child(0, argv);
     }
     const thorring_status status = pid < 0 ? FAIL_ERRNO(error, "cannot start a job") : THORRING_OK;
-    *result = (struct child_result){pid < 0 ? STOPPED_BY_US : await_status(pid, deadline_ns)};
+    *result = (struct child_result){pid < 0 ? STOPPED_BY_STUDY : await_status(pid, deadline_ns)};
     const uint64_t end = (uint64_t)lseek(fd, 0, SEEK_END);
     const uint64_t bytes = min_u64(end - start, sizeof result->output - 1);
     if (pread(fd, result->output, bytes, (off_t)(end - bytes)) > 0)

@@ -3,10 +3,10 @@
 
 #include "base/error.h"
 
-enum { STOPPED_BY_US = -1 };
+enum { STOPPED_BY_STUDY = -1 };
 
 struct child_result {
-    int status;         /* the exit status, 128 plus a signal's number, or STOPPED_BY_US */
+    int status;         /* the exit status, 128 plus a signal's number, or STOPPED_BY_STUDY */
     char output[65536]; /* the end of what it printed */
 };
 

@@ -65,7 +65,7 @@ void add_job_problems(const struct study *study, struct part *part, const char *
     const bool has_report = is_doctor ? study->doctor.header.schema : report->header.schema;
     const bool keeps_status = child->status == EXIT_WRONG || child->status == EXIT_UNAVAILABLE;
     const int status = keeps_status && part->name != PART_DEPLOY ? child->status : EXIT_FAILED;
-    if (child->status == STOPPED_BY_US) {
+    if (child->status == STOPPED_BY_STUDY) {
         if (!caught_signal())
             add_problem(part, EXIT_FAILED, subject,
                         "it ran out of its share of the time limit, %g s", part->limit_s);

@@ -10,8 +10,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-/* The most memory that a rank is expected to need besides its gradient, mainly for segments in
- * flight. */
+/* The most memory that a rank needs besides its gradient, mainly for segments in flight. */
 #define OVERHEAD_BYTES (128 * MIB)
 /* Each group is aligned as cudaMalloc would align it. */
 #define GROUP_ALIGNMENT 256

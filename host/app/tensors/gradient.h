@@ -51,14 +51,13 @@ struct gradient {
     char *memory; /* from thorring_alloc(); the communicator frees it */
     bool on_gpu;
     char *window;               /* WINDOW_BYTES of host memory, for copies to and from the GPU */
-    const atomic_bool *give_up; /* when set, filling and viewing fail; may be NULL */
+    const atomic_bool *give_up; /* once true, reading the gradient fails; may be NULL */
 };
 
 /* Describes a gradient of one tensor, with as many elements as fit in `bytes`. */
 thorring_status gradient_describe(struct gradient *gradient, const char *name, enum source source,
                                   thorring_dtype dtype, uint64_t bytes, struct error *error);
-/* Sorts the tensors into groups and assigns their offsets. Call it once, after adding all
- * tensors. */
+/* Sorts the tensors into groups and assigns their offsets. Call it once, after the last tensor. */
 thorring_status gradient_arrange(struct gradient *gradient, struct error *error);
 /* Fails if the gradient will not fit in this rank's share of the free memory. */
 thorring_status gradient_check_room(const struct gradient *gradient, const thorring_comm *comm,

@@ -75,7 +75,8 @@ static void put_device_without_results(const struct report *report, FILE *stream
     fputs("</p>\n", stream);
 }
 
-void page_devices(const struct report *report, FILE *stream)
+/* A notice of the device that the job ran on. */
+static void put_devices(const struct report *report, FILE *stream)
 {
     if (report->results.count == 0) {
         put_device_without_results(report, stream);
@@ -98,7 +99,7 @@ void page_devices(const struct report *report, FILE *stream)
 void write_page(const struct report *report, FILE *stream)
 {
     page_begin(report->header.command, report->label, stream);
-    page_devices(report, stream);
+    put_devices(report, stream);
     page_verdict(report, stream);
     page_drills(report, stream);
     page_training(report, stream);

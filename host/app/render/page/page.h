@@ -12,8 +12,6 @@ void write_page(const struct report *report, FILE *stream);
 void page_begin(const char *command, const char *label, FILE *stream);
 void page_end(FILE *stream);
 
-/* A notice of the device that the job ran on. */
-void page_devices(const struct report *report, FILE *stream);
 /* Without gnuplot, this section says that the plots are missing. */
 void page_plots(const struct report *report, FILE *stream);
 
