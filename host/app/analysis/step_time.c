@@ -42,7 +42,8 @@ static struct link_rates rates_of(const struct result *result, const struct meas
                                   unsigned rank)
 {
     const struct rank_measurements *own = &measured->ranks[rank];
-    const struct rank_measurements *next = &measured->ranks[right_of(rank, measured->world)];
+    const struct rank_measurements *next =
+        &measured->ranks[right_of(rank, (unsigned)result->ranks.count)];
     struct link_rates link = {
         .cap_bps = least_known(own->link_rate_bps, follows_ring(result) ? next->link_rate_bps : 0)};
     bool knows_every_speed = true;

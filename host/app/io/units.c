@@ -94,6 +94,7 @@ bool parse_count(const char *text, uint64_t *count)
 struct quantity quantity_printf(const char *format, ...)
 {
     struct quantity quantity;
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): the macro calls va_start()
     FORMAT_ARGUMENTS(quantity.text, format);
     return quantity;
 }

@@ -71,8 +71,8 @@ struct maybe_link {
         size_t count;            \
     }
 /* Appends an item of all zeros and gives its address. Earlier items may move. */
-#define LIST_ADD(list)                                                           \
-    ((list).items = list_grow((list).items, (list).count, sizeof *(list).items), \
+#define LIST_ADD(list)                                                                        \
+    ((list).items = list_grow((list).items, (list).count, sizeof(__typeof__(*(list).items))), \
      &(list).items[(list).count++])
 /* Moves all items to the end of the list `to`. The list `from` must still be freed. */
 #define LIST_MOVE(to, from)         \
@@ -167,7 +167,7 @@ struct field {
     FIELD_DESCRIBE(name, offsetof(record, member), PRESENCE_OF_KEY, ((record *)0)->member)
 
 #define FIELD_DESCRIBE(name, position, form, value) \
-    .key = (name), .offset = (position), .shape = (form), .value_bytes = sizeof(value),            \
+    .key = (name), .offset = (position), .shape = (form), .value_bytes = sizeof(__typeof__(value)),                \
     .type = _Generic(&(value),                                                                     \
         bool *: FIELD_FLAG,                                                                        \
         int *: FIELD_INT,                                                                          \

@@ -148,7 +148,7 @@ static void put_tuning(const struct study *study, FILE *stream)
         const struct cell cells[] = {
             cell_text("nccl-tuned with", flags.text),
             cell_bytes("size", result->bytes),
-            cell_count("lanes used", lanes_used(result)),
+            cell_count("lanes used", (int64_t)lanes_used(result)),
             cell_seconds("median", result->median_s),
             {"busbw GB/s", .number = quantity_printf("%.3f", result->busbw_GBps)},
             {"",
