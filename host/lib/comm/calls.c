@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
-
 /* This is more than any address space holds, yet does not overflow when it is multiplied by a world
  * size or an element size. */
 #define MAX_COUNT (UINT64_C(1) << 54)

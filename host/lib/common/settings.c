@@ -19,8 +19,6 @@ enum { NCCL_MAX_THREADS = 16, NCCL_MAX_SOCKETS = 64, NCCL_MAX_CHANNELS = 64 };
 /* Longer timeouts are cut to a century, so that adding a clock reading cannot overflow. */
 #define CENTURY_MS UINT64_C(3155760000000)
 
-#define INVALID(...) FAIL(error, THORRING_INVALID_ARGUMENT, __VA_ARGS__)
-
 static void derive_key(struct settings *settings, const char *secret, size_t bytes)
 {
     crypto_generichash(settings->key, KEY_BYTES, (const uint8_t *)secret, bytes, NULL, 0);
