@@ -278,8 +278,8 @@ static thorring_status take_step(struct benchmark *benchmark, uint64_t step, dou
 static thorring_status check_lanes_shaped(const struct benchmark *benchmark, struct error *error)
 {
     const struct rank_measurements *record = &benchmark->record;
-    for (const struct lane_result *lane = record->lanes;
-         lane < record->lanes + record->lane_count; lane++)
+    for (const struct lane_result *lane = record->lanes; lane < record->lanes + record->lane_count;
+         lane++)
         if (benchmark->options->caps.shaping && !lane->chosen &&
             lane->sent_bytes > benchmark->gradient.bytes / 10 + UNRELATED_TRAFFIC_BYTES)
             return FAIL(error, THORRING_UNAVAILABLE,

@@ -114,7 +114,7 @@ void probe_interfaces(struct host_facts *facts, const char *lanes)
         interface->up = flags.ifr_flags & IFF_UP;
         interface->carrier = flags.ifr_flags & IFF_RUNNING;
         interface->mtu = (unsigned)mtu.ifr_mtu;
-        interface->arp_ignore = machine_keeps_arp_apart(at->if_name);
+        interface->arp_ignore = machine_has_arp_ignore(at->if_name);
         if (lanes && strcmp(lanes, "auto") != 0)
             interface->named = (struct maybe_flag){true, is_named(lanes, at->if_name, &running)};
         read_address(fd, interface, &running);
