@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from builds import BUILD, simulated, tool
+from builds import BUILD, long, simulated, tool
 from support import testbed as testbeds
 from support.program import Program
 
@@ -36,7 +36,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and gpu_trouble():
         pytest.skip("there is no usable GPU")
-    if item.get_closest_marker("long") and not item.config.getoption("all"):
+    with_long = item.config.getoption("all") or item.config.getoption("gpu")
+    if item.get_closest_marker("long") and not with_long:
         pytest.skip("it is long: tests/run --all runs it")
 
 
@@ -45,7 +46,7 @@ def cpu():
     return Program(BUILD / "thorring", flags=("--device", "cpu"))
 
 
-@pytest.fixture(params=["thor", "discrete", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["thor", long("discrete"), pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     return Program(BUILD / "thorring") if request.param == "real" else simulated(request.param)
 

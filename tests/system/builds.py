@@ -13,6 +13,11 @@ from support.testbed import SEARCH_PATH
 BUILD = Path(os.environ.get("THORRING_TEST_BUILD", ROOT / "build-test"))
 
 
+def long(*values):
+    """A test's parameter that only `tests/run --all` tries."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 def tool(name):
     """Returns the path of a program, or skips the test if the program is not installed."""
     return shutil.which(name, path=SEARCH_PATH) or pytest.skip(f"{name} is not installed")

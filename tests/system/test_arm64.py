@@ -10,9 +10,10 @@ from support import ROOT
 CROSS = ROOT / "build-arm64"
 LIBRARIES = CROSS / "root/usr/lib/aarch64-linux-gnu"
 
-pytestmark = pytest.mark.skipif(
-    not (CROSS / "thorring").exists(), reason="cmake/build-arm64 has not been run"
-)
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not (CROSS / "thorring").exists(), reason="cmake/build-arm64 has not run"),
+]
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ def assert_marked_as_simulated(text):
     assert not re.search(r"\d (s|ms|us|GB/s)\b", text)
 
 
+@pytest.mark.long
 def test_a_short_rehearsal(elsewhere):
     match = "--match=(test_kernels_on_a_gpu and codec) or test_every_engine_is_shaped_alike"
     outcome = elsewhere.run("--rehearse", "kernels", "nccl", "ring", "tests", match)
@@ -93,6 +94,7 @@ def test_the_whole_rehearsal(elsewhere):
     assert set(elsewhere.outcomes) == set(outcomes.items()), outcome.out
 
 
+@pytest.mark.long
 def test_a_hang_or_a_failure_costs_only_its_job(elsewhere, tmp_path):
     program = elsewhere.bundle / "build-test/tests/thorring-sim"
     program.rename(program.with_name("sound"))
@@ -115,6 +117,7 @@ def test_a_hang_or_a_failure_costs_only_its_job(elsewhere, tmp_path):
     assert not command_line(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.long
 def test_tests_that_fail_skip_or_hang_are_named(elsewhere):
     (elsewhere.bundle / parts.NCCL_TESTS).write_text(
         "import pytest, time\npytestmark = pytest.mark.gpu\n"

@@ -117,9 +117,10 @@ def test_auto_chooses_by_cabling(cpu, make_testbed, cabling, chosen, lanes):
 
 
 @pytest.mark.parametrize(("engine", "shaping"), [("direct", "pacing"), ("auto", "auto")])
+@pytest.mark.long
 def test_a_slow_host_comes_to_own_nothing(cpu, engine, shaping):
     flags = ["--size=20MB", f"--engine={engine}", "--link-rate=2gbit", "--link-rate=2=200mbit"]
-    (result,) = cpu.run(*flags, f"--shaping={shaping}", "--warmup=3", "--steps=1").results
+    (result,) = cpu.run(*flags, f"--shaping={shaping}", "--warmup=6", "--steps=1").results
     assert result["chosen"] == "direct" and result["ranks"][2]["share"] == 0
     assert sent(result)[2] == 20000000
     assert hashes(result) == hashes(cpu.run("--size=20MB", "--engine=star", *ONCE).results[0])
@@ -128,6 +129,7 @@ def test_a_slow_host_comes_to_own_nothing(cpu, engine, shaping):
 @pytest.mark.parametrize(
     ("engine", "compress"), [("direct", "on"), ("star", "off"), ("ring", "on"), ("auto", "off")]
 )
+@pytest.mark.long
 def test_the_drill(cpu, engine, compress):
     victims = "0,2" if engine == "star" else "2"
     flags = ["--size=2MB", "--timeout=1s", f"--victims={victims}", f"--compress={compress}"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import tensors
-from builds import simulated
+from builds import long, simulated
 from support.processes import (
     await_communicators,
     await_ranks,
@@ -44,7 +44,7 @@ def states(failure):
     return [(rank["exchanges_done"], rank["waiting_for"]) for rank in failure["ranks"]]
 
 
-@pytest.fixture(params=["ring", "nccl"])
+@pytest.fixture(params=["ring", long("nccl")])
 def engine(request, cpu):
     """The program, with flags for one engine."""
     program = cpu if request.param == "ring" else simulated("thor")
@@ -72,23 +72,9 @@ def test_faults_at_the_first_and_last_exchange(cpu):
     assert [done for done, _ in states(last)] == [7, 7, 8, 8, 8]
 
 
-@pytest.mark.parametrize(
-    "gpu",
-    [
-        "thor",
-        pytest.param("discrete", marks=pytest.mark.long),
-        pytest.param("real", marks=pytest.mark.gpu),
-    ],
-    indirect=True,
-)
+@pytest.mark.long
 def test_the_drill(gpu):
-    flags = [
-        "--size=2MB",
-        "--timeout=1s",
-        "--victims=0",
-        "--engine=ring,nccl",
-    ]
-    rows = gpu.drill(*flags).right_rows()
+    rows = gpu.drill("--size=2MB", "--timeout=1s", "--victims=0", "--engine=ring,nccl").right_rows()
     expected = [(name, fault, VERDICTS[fault]) for name in ["ring", "nccl"] for fault in VERDICTS]
     assert [(row["engine"], row["fault"], row["given"]) for row in rows[:-1]] == expected
     for row in rows:
@@ -336,6 +322,7 @@ def test_a_pause_of_half_the_timeout_is_no_failure(engine):
     assert job.finish().results
 
 
+@pytest.mark.long
 def test_a_step_of_many_timeouts_on_one_slow_link_is_no_failure(engine, make_testbed):
     with make_testbed(lanes=1) as testbed:
         testbed.shape("1gbit")
@@ -347,6 +334,7 @@ def test_a_step_of_many_timeouts_on_one_slow_link_is_no_failure(engine, make_tes
             assert job.finish().results[0]["median_s"] > 4
 
 
+@pytest.mark.long
 def test_packet_loss_is_no_failure(engine, testbed):
     for host in range(5):
         testbed.firewall(host, "input", "numgen random mod 100 lt 2 drop")

@@ -81,6 +81,7 @@ def test_every_abort_returns_after_a_fault_in_mid_step(gpu, testbed, engine, how
 
 @ON_A_THOR_AND_A_GPU
 @pytest.mark.parametrize("how", ["unplugged", "silent"])
+@pytest.mark.long
 def test_training_shrinks_past_a_lost_lane(gpu, testbed, how):
     flags = ["--engine=nccl-tuned", "--size=8MB", "--steps=8", "--timeout=2s"]
     testbed.shape("100mbit")
@@ -144,6 +145,7 @@ def test_a_killed_rank_is_judged_from_when_its_connections_can_close(cpu):
     assert row["limit_s"] == pytest.approx(row["failure"]["teardown_s"] + 0.1)
 
 
+@pytest.mark.long
 def test_nccl_is_left_alone_for_as_long_as_was_asked(thor, tmp_path):
     """The wait is longer than the launcher would normally allow rank 0 to be silent."""
     flags = ["-n3", "--size=1MB", "--timeout=500ms", "--join-timeout=2s", "--engine=nccl"]

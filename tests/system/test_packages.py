@@ -90,12 +90,9 @@ def test_find_package(prefix, source, tmp_path, rendezvous):
     assert_sums(build_consumer(tmp_path, finding, f"-DCMAKE_PREFIX_PATH={prefix}"), rendezvous)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
-    "flags",
-    [
-        "-DTHORRING_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug",
-        pytest.param("-DCMAKE_CUDA_ARCHITECTURES=90-real", marks=pytest.mark.long),
-    ],
+    "flags", ["-DTHORRING_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CUDA_ARCHITECTURES=90-real"]
 )
 def test_fetch_content(source, tmp_path, rendezvous, flags):
     tool("git")
@@ -153,6 +150,7 @@ def test_completion_offers_every_command_and_flag(prefix):
     assert offers("run", "--hostfile", "") == set()
 
 
+@pytest.mark.long
 def test_the_deb_runs_the_main_job(tmp_path, monkeypatch):
     tool("dpkg-shlibdeps")
     tool("file")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from builds import BUILD, built, simulated, tool
+from builds import BUILD, built, long, simulated, tool
 from support import ROOT
 from support.program import Program, output_of
 
@@ -16,17 +16,14 @@ def passes(program, *argv):
     return outcome.out
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
-
-
 def in_builds(*names):
-    return pytest.mark.parametrize("build", names, indirect=True)
+    """The builds with sanitizers are made only by `tests/run --all`."""
+    builds = [name if name == "test" else long(name) for name in names]
+    return pytest.mark.parametrize("build", builds, indirect=True)
 
 
 EVERY_BUILD = in_builds("test", "asan", "tsan")
 SINGLE_THREADED = in_builds("test", "asan")
-LONG_IF_SANITIZED = in_builds("test", long("asan"), long("tsan"))
 
 
 @pytest.fixture
@@ -37,7 +34,7 @@ def build(request):
     return folder
 
 
-@in_builds("test", "asan", long("tsan"))
+@EVERY_BUILD
 @pytest.mark.parametrize("name", ["library", "log"])
 def test_the_library(build, name):
     passes(simulated("none", build, name))
@@ -86,7 +83,8 @@ def test_failures_in_the_library(build):
     passes(simulated("none", build, "failures"), "ring", left_out[build.name])
 
 
-@LONG_IF_SANITIZED
+@EVERY_BUILD
+@pytest.mark.long
 def test_failures_in_the_library_on_nccl(build):
     left_out = "fails_and_rebuilds*" if build.name == "build-tsan" else ""
     passes(simulated("thor", build, "failures").given(SIM_NCCL_ABORT_MS=0), "nccl", left_out)
@@ -113,25 +111,27 @@ def test_kernels_in_simulation(build):
     passes(simulated("discrete", build, "arithmetic-sim"), "gpu")
 
 
+@pytest.mark.long
 def test_the_codec_kernels_in_simulation():
     passes(simulated("discrete", BUILD, "codec-sim"), "gpu")
 
 
-@in_builds("test", "asan", long("tsan"))
+@EVERY_BUILD
 @pytest.mark.parametrize("engine", ["ring", "nccl"])
-@pytest.mark.parametrize("pose", ["thor", "discrete"])
+@pytest.mark.parametrize("pose", ["thor", long("discrete")])
 def test_streams_in_simulation(build, pose, engine):
     for seed in range(4 if build == BUILD else 1):
         passes(simulated(pose, build, "streams-sim").given(SIM_CUDA_SEED=seed), engine)
 
 
-@LONG_IF_SANITIZED
+@EVERY_BUILD
 @pytest.mark.parametrize(("pose", "engine"), [("discrete", "ring"), ("thor", "nccl")])
+@pytest.mark.long
 def test_a_stuck_stream_in_simulation(build, pose, engine):
     passes(simulated(pose, build, "stuck-sim"), engine)
 
 
-@in_builds("test", "asan")
+@EVERY_BUILD
 def test_a_forced_abort_spares_other_connections_in_simulation(build):
     passes(simulated("thor", build, "bystanders-sim"))
 
@@ -174,7 +174,8 @@ def test_training(build, tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() == "aarch64", reason="the other tests run NEON here")
-@pytest.mark.parametrize("name", [long("arithmetic"), "codec"])
+@pytest.mark.parametrize("name", ["arithmetic", "codec"])
+@pytest.mark.long
 def test_neon(tmp_path, name):
     sources = [*ROOT.glob("host/lib/device/cpu/*.c"), ROOT / f"tests/unit/{name}.c"]
     sources += [

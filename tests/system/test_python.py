@@ -21,6 +21,7 @@ from support.program import Program, output_of
 TORCHRUN = shutil.which("torchrun")
 RANKS = Path(__file__).with_name("torch_ranks.py")
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.skipif(not TORCHRUN, reason="PyTorch is not installed: no torchrun on the PATH"),
     pytest.mark.xdist_group("python"),
 ]

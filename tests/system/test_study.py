@@ -107,6 +107,7 @@ def make_fresh(testbed, folder):
     return bool(found)
 
 
+@pytest.mark.long
 def test_the_whole_study_over_ssh(thor, make_testbed, study, tmp_path):
     if not os.path.exists("/usr/sbin/sshd"):
         pytest.skip("sshd is not installed")
