@@ -27,8 +27,8 @@ void add_problem(struct part *part, int status, const char *subject, const char 
     *LIST_ADD(part->problems) = problem;
 }
 
-/* Explains an exit status by the last error that the job printed, with that error's indented lines.
- * deploy prints an error for each host, and all of those count. */
+/* Records the last error that the job printed, with its indented lines, as a problem. For deploy it
+ * records every error, because deploy prints one for each host. */
 static void add_printed_errors(struct part *part, int status, const char *subject,
                                const struct child_result *child)
 {

@@ -71,8 +71,8 @@ struct work {
     struct packing packing;
 };
 
-/* Returns which input is added at step `turn`, which runs from 0 to `more + 1`: an index into
- * `theirs`, or -1 for `mine`. */
+/* A reduction adds `more + 2` inputs in rank order. Returns the input at position `turn`, counted
+ * from 0: an index into `theirs`, or -1 for `mine`. */
 HOST_DEVICE int reduction_input(unsigned more, unsigned after, unsigned turn)
 {
     const unsigned own = more + 1 - after;

@@ -324,8 +324,8 @@ static enum ruling rule_absent(const struct monitor *monitor, struct finding *fi
     return set_count(&finding->culprits) ? find(finding, THORRING_FAILURE_ABSENT) : NOTHING;
 }
 
-/* Inside NCCL a rank stops reading only when it cannot send. So a rank that has unread data and no
- * blocked socket is stalled. */
+/* A healthy rank inside NCCL leaves data unread only while its own sends are blocked. If exactly
+ * one rank has unread data and no blocked send, that rank is stalled. */
 static enum ruling find_idle_reader(const struct monitor *monitor, struct finding *finding)
 {
     FOR_EACH_RANK(rank, monitor) {

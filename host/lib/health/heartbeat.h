@@ -23,5 +23,6 @@ static inline bool in_call(const struct call_progress *progress)
 }
 
 size_t heartbeat_bytes(const struct heartbeat *heartbeat);
-/* Returns false unless every rank number and count in the heartbeat is in range. */
+/* Returns false if a length, rank, count or ballot is out of range. The errors that the heartbeat
+ * carries are sanitized rather than refused. */
 bool heartbeat_decode(const void *data, size_t bytes, unsigned world, struct heartbeat *heartbeat);

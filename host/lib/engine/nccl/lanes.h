@@ -10,8 +10,9 @@ struct nccl_lanes {
     unsigned most_on_a_host;
 };
 
-/* Collective. It leaves out lanes that some host cannot reach, and replaces the context's lanes
- * with those that NCCL's traffic should take. `fixed_list` is NCCL_SOCKET_IFNAME if that is set
- * already, and then an unreachable lane is THORRING_UNAVAILABLE. */
+/* Chooses the interfaces for NCCL, and stores them in `chosen` and as the context's lanes. Every
+ * rank must call it. Lanes that some host cannot reach are left out. If NCCL_SOCKET_IFNAME is set
+ * already, pass it as `fixed_list`: the call then fails with THORRING_UNAVAILABLE if one of those
+ * lanes is unreachable. */
 thorring_status nccl_choose_lanes(struct engine_context *context, const char *fixed_list,
                                   struct nccl_lanes *chosen, struct error *error);

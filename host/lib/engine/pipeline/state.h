@@ -58,7 +58,8 @@ struct flow {
     bool backward;
     unsigned channels;
 
-    /* In the call under way. Its segment n is in slot `first_slot + n % depth`. */
+    /* The members below describe the current call. Segment n of this flow is in slot
+     * `first_slot + n % depth`. */
     const struct transfer *transfers;
     unsigned transfer_count;
     uint64_t segments;
