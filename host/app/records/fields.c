@@ -105,7 +105,7 @@ static void decode_latin1(unsigned char *text)
 {
     unsigned char *end = text;
     for (; *text; text += *text >= 0x80 ? 2 : 1)
-        *end++ = *text >= 0x80 ? (unsigned char)(*text << 6 | (text[1] & 0x3f)) : *text;
+        *end++ = (unsigned char)(*text >= 0x80 ? *text << 6 | (text[1] & 0x3f) : *text);
     *end = '\0';
 }
 
