@@ -1,4 +1,5 @@
 import functools
+import signal
 import socket
 import subprocess
 
@@ -22,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # In a shell's background job SIGINT is ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not config.pluginmanager.hasplugin("xdist"):
         config.addinivalue_line("markers", "xdist_group: matters only with pytest-xdist")
 

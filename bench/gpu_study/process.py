@@ -42,9 +42,10 @@ class Processes:
         with log.open("a+b", buffering=0) as stream:
             stream.write(os.fsencode(f"$ {shlex.join(argv)}\n"))
             start = stream.tell()
-            # setpriv makes the command end even if this process is killed.
+            # setpriv makes the command end even if this process is killed. A shell's background
+            # job inherits an ignored SIGINT, which env undoes.
             child = subprocess.Popen(
-                ["setpriv", "--pdeathsig=TERM", *argv],
+                ["setpriv", "--pdeathsig=TERM", "env", "--default-signal=INT", *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=stream,
                 stderr=stream,

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -77,6 +78,21 @@ def test_every_abort_returns_after_a_fault_in_mid_step(gpu, testbed, engine, how
     accounts = failure["accounts"]
     assert [account["abort_hung"] for account in accounts] == [False] * (5 - (how == "frozen"))
     assert engine == "nccl-tuned" or not any(account["abort_forced"] for account in accounts)
+
+
+@ON_A_THOR_AND_A_GPU
+def test_a_host_that_had_nothing_to_send_is_named_when_its_lane_goes_silent(gpu, testbed):
+    """The victim's left neighbour is slow, so the victim's own sends have long been delivered."""
+    flags = ["--engine=nccl", "--size=32MB", "--steps=1000", "--timeout=2s"]
+    job = start_on_hosts(gpu, testbed, "run", *flags)
+    ranks = await_mid_step(testbed, job)
+    testbed.shape(None, [host for host in range(5) if host != VICTIM - 1])
+    testbed.shape("1mbit", [VICTIM - 1])
+    time.sleep(0.5)
+    break_victim(testbed, ranks, "silent")
+    failure = job.finish().failure
+    assert failure["link"] == [2, 3], failure["message"]
+    assert "lost on the way to rank 2 (thor2), so check its lanes first" in failure["message"]
 
 
 @ON_A_THOR_AND_A_GPU

@@ -92,7 +92,8 @@ static double seconds_left(const struct sweep *sweep)
         (to_seconds(now_ns() - sweep->start_ns) - sweep->stepping_s) / sweep->rows;
     double seconds = 0;
     for (unsigned point = sweep->point; point < count_points(sweep); point++) {
-        const double cap_bps = (double)sweep->rates_bps.items[point / sweep->sizes.count] * lanes;
+        const size_t rate = point / sweep->sizes.count;
+        const double cap_bps = (double)sweep->rates_bps.items[rate] * lanes;
         const double bps = fmin(cap_bps > 0 ? cap_bps : INFINITY,
                                 sweep->best_bps > 0 ? sweep->best_bps : INFINITY);
         const double bits = 8 * ring_share(sweep->runner.world) *

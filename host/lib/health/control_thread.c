@@ -128,7 +128,10 @@ static int missing_piece(const struct control *control)
 static void observe(struct control *control)
 {
     struct observation observation = {.waiting_for = NO_RANK};
-    watch_begin(&control->watch, control->monitor.now_ns);
+    const struct monitor *monitor = &control->monitor;
+    watch_begin(&control->watch, monitor->now_ns);
+    control->watch.is_long_call =
+        monitor->call && monitor->now_ns - monitor->call_ns > control->watch.timeout_ns / 4;
     if (control->observe)
         control->observe(control->engine, &observation, &control->watch);
     watch_end(&control->watch);

@@ -41,9 +41,8 @@ thorring_status links_check_invariants(const struct links *links, const struct s
         TRY(check_channels(&links->dialed[peer], error));
         TRY(check_channels(&links->accepted[peer], error));
     }
-    INVARIANT(world == 1 || links->dialed[right_of(settings->rank, world)].channel_count > 0,
-              error);
-    INVARIANT(world == 1 || links->accepted[left_of(settings->rank, world)].channel_count > 0,
+    INVARIANT(world < 2 || links->dialed[right_of(settings->rank, world)].channel_count > 0, error);
+    INVARIANT(world < 2 || links->accepted[left_of(settings->rank, world)].channel_count > 0,
               error);
     return THORRING_OK;
 }

@@ -76,6 +76,16 @@ bool socket_keep_alive(int fd, uint64_t timeout_ns)
                       (int)min_u64(timeout_ns / MS + 1000, INT32_MAX)) == 0;
 }
 
+void socket_probe(int fd, bool on, uint64_t timeout_ns)
+{
+    enum { MOST_PROBES = 127, LONGEST_INTERVAL_S = 32767 }; /* the kernel's limits */
+    const uint64_t interval_s = 1 + 2 * (timeout_ns / SECOND) / MOST_PROBES;
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, (int)min_u64(interval_s, LONGEST_INTERVAL_S));
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, MOST_PROBES);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, on);
+}
+
 int socket_accept(int listener)
 {
     return accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

@@ -55,5 +55,9 @@ bool socket_cut(int fd);
 /* Makes an idle connection fail once the peer's host has been silent for about `timeout_ns`. */
 bool socket_keep_alive(int fd, uint64_t timeout_ns);
 
+/* Starts or stops keep-alive probes, which show whether an idle connection still gets through.
+ * Unanswered probes end the connection only after twice `timeout_ns`, or later. */
+void socket_probe(int fd, bool on, uint64_t timeout_ns);
+
 /* Limits a socket's sending rate, in bits per second. Returns false with errno set. */
 bool socket_pace(int fd, uint64_t bps);

@@ -51,6 +51,7 @@ bool socket_take_sample(int fd, struct socket_sample *sample)
         .queueing =
             undelivered > MIN_QUEUE_BYTES && tcp.tcpi_snd_wnd > MIN_OPEN_WINDOW_BYTES && waits,
         .peer_has_room = tcp.tcpi_unacked > 0 || tcp.tcpi_snd_wnd > MIN_OPEN_WINDOW_BYTES,
+        .is_probing = tcp.tcpi_probes > 0 && undelivered == 0,
         .sent_bytes = tcp.tcpi_bytes_sent - tcp.tcpi_bytes_retrans,
         .acked_bytes = tcp.tcpi_bytes_acked,
         .received_bytes = tcp.tcpi_bytes_received};
@@ -71,11 +72,17 @@ void watch_begin(struct watch *watch, uint64_t now_ns)
     watch->evidence = (struct socket_evidence){0};
 }
 
-static bool has_lasted(const struct watch *watch, uint64_t *since_ns, bool holds)
+/* Returns for how long a condition has held without a break. */
+static uint64_t held_ns(const struct watch *watch, uint64_t *since_ns, bool holds)
 {
     if (!holds || *since_ns == 0)
         *since_ns = watch->now_ns;
-    return watch->now_ns - *since_ns >= watch->timeout_ns;
+    return watch->now_ns - *since_ns;
+}
+
+static bool has_lasted(const struct watch *watch, uint64_t *since_ns, bool holds)
+{
+    return held_ns(watch, since_ns, holds) >= watch->timeout_ns;
 }
 
 uint64_t watch_add(struct watch *watch, struct socket_history *history,
@@ -99,6 +106,8 @@ uint64_t watch_add(struct watch *watch, struct socket_history *history,
         evidence->blocked[evidence->blocked_count++] = flow_out(sample);
     watch->is_losing |=
         sample->peer_has_room && watch->now_ns - history->blocked_ns >= watch->timeout_ns / 2;
+    watch->is_losing |=
+        held_ns(watch, &history->probing_ns, sample->is_probing) >= watch->timeout_ns / 4;
     if (has_lasted(watch, &history->starved_ns, !sample->unread && !received) && !sample->is_idle &&
         evidence->starved_count < MAX_STARVED)
         evidence->starved[evidence->starved_count++] = flow_in(sample);

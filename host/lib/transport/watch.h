@@ -16,6 +16,7 @@ struct socket_sample {
     bool unread;
     bool queueing;      /* more than a few packets wait for the link, not for the receiver */
     bool peer_has_room; /* if so, missing acknowledgements mean lost packets */
+    bool is_probing;    /* a keep-alive probe has not been answered yet */
     bool is_idle;       /* no data is expected on the socket; the engine sets this */
     uint64_t sent_bytes;
     uint64_t acked_bytes;
@@ -25,17 +26,19 @@ struct socket_sample {
 struct socket_history {
     uint64_t acked_bytes;
     uint64_t received_bytes;
-    uint64_t blocked_ns; /* these three record when each condition began */
+    uint64_t blocked_ns; /* these record when each condition began */
     uint64_t starved_ns;
     uint64_t unread_ns;
+    uint64_t probing_ns;
 };
 
 struct watch {
     uint64_t timeout_ns;
     uint64_t now_ns;
     uint64_t intake_ns; /* when data last came */
+    bool is_long_call;  /* the current call has lasted for a quarter of a timeout */
     bool is_busy;       /* some socket is queueing */
-    bool is_losing;     /* what some socket sends has gone unanswered for half a timeout */
+    bool is_losing;     /* some socket's data or probes are not being acknowledged */
     struct socket_evidence evidence;
 };
 

@@ -102,6 +102,38 @@ bool meter_find_proxy_thread(struct meter *meter, uint64_t *thread)
     return sends && !is_in_doubt;
 }
 
+/* Returns a copy of the descriptor, or -1. NCCL may close its own at any moment, and the number may
+ * be reused. A copy cannot change under us, so a socket is only ever altered through one. */
+static int copy_descriptor(const struct visit *visit)
+{
+    int copy = fcntl(visit->fd, F_DUPFD_CLOEXEC, 0);
+    if (!is_same_socket(copy, &visit->origin))
+        close_fd(&copy);
+    return copy;
+}
+
+static bool sends_to_right(const struct engine_context *context, const struct visit *visit)
+{
+    const unsigned right = right_of(context->settings.rank, context->settings.world);
+    return !visit->origin.accepted &&
+           interfaces_with_address(&context->roster->members[right].interfaces,
+                                   socket_peer_address(visit->fd));
+}
+
+/* A host whose lane has died may have nothing left to send, and would then show no loss of its own.
+ * Its left neighbour would be blamed. So its link to the right is probed during a long call. */
+static void probe_in_long_call(const struct meter *meter, const struct visit *visit,
+                               const struct watch *watch)
+{
+    if (visit->socket->is_probed == watch->is_long_call || !sends_to_right(meter->context, visit))
+        return;
+    visit->socket->is_probed = watch->is_long_call;
+    int copy = copy_descriptor(visit);
+    if (copy >= 0)
+        socket_probe(copy, watch->is_long_call, watch->timeout_ns);
+    close_fd(&copy);
+}
+
 void meter_watch(struct meter *meter, struct watch *watch)
 {
     pthread_mutex_lock(&meter->lock);
@@ -109,6 +141,8 @@ void meter_watch(struct meter *meter, struct watch *watch)
         const uint64_t moved = watch_add(watch, &visit.socket->history, &visit.sample);
         if (moved >= MIN_DATA_BYTES)
             atomic_fetch_add(control_moved_bytes(meter->context->control), moved);
+        if (meter->has_searched && meter->context->settings.world > 2)
+            probe_in_long_call(meter, &visit, watch);
     }
     pthread_mutex_unlock(&meter->lock);
 }
@@ -134,15 +168,13 @@ uint64_t meter_sent_bytes(struct meter *meter, unsigned lane)
     return bytes;
 }
 
-/* The abort is closing these sockets meanwhile. A copy of the descriptor cannot change under us, so
- * it is the copy that is checked and shut down. */
 bool meter_shut_down_sockets(struct meter *meter)
 {
     bool any = false;
     pthread_mutex_lock(&meter->lock);
     for (struct visit visit = {-1}; meter->has_searched && visit_next(meter, &visit);) {
-        int copy = fcntl(visit.fd, F_DUPFD_CLOEXEC, 0);
-        any |= is_same_socket(copy, &visit.origin) && shutdown(copy, SHUT_RDWR) == 0;
+        int copy = copy_descriptor(&visit);
+        any |= copy >= 0 && shutdown(copy, SHUT_RDWR) == 0;
         close_fd(&copy);
     }
     pthread_mutex_unlock(&meter->lock);
