@@ -72,6 +72,13 @@ def test_faults_at_the_first_and_last_exchange(cpu):
     assert [done for done, _ in states(last)] == [7, 7, 8, 8, 8]
 
 
+def test_a_drill_on_the_cpu_leaves_nccl_out_without_an_error(cpu):
+    outcome = cpu.drill("-n3", "--size=1MB", "--fault=1:abort@1")
+    assert [row["engine"] for row in outcome.right_rows()] == ["ring"]
+    assert [each["engine"] for each in outcome.report["skipped"]] == ["nccl"]
+    assert "thorring: " not in outcome.err
+
+
 @pytest.mark.long
 def test_the_drill(gpu):
     rows = gpu.drill("--size=2MB", "--timeout=1s", "--victims=0", "--engine=ring,nccl").right_rows()

@@ -147,6 +147,7 @@ def test_the_whole_study_over_ssh(thor, make_testbed, study, tmp_path):
     assert label in page.top and not page.tags & {"script", "u"}
     assert "These are not a GPU's figures. Measured on: simulated Thor" in page.top
     assert ("Every part ran" in page.top) == (outcome.status == 0)
+    assert "Everything that ran has passed" not in page.top or outcome.status == 4
     has_gnuplot = bool(shutil.which("gnuplot"))
     assert ("svg" in page.tags) == (study.folder / "sweep.svg").exists() == has_gnuplot
     assert {f"{name}.{form}" for name in PARTS for form in ["json", "log"]} < set(page.links)
@@ -169,7 +170,7 @@ def test_a_mesh_without_sudo_has_one_lane_a_link_and_nccl_uncapped(thor, make_te
     assert outcome.status == 4, outcome.err
     rows = [row for row in study.report("sweep")["results"] if row["engine"] == "ring"]
     assert [row["link_rate_bps"] for row in rows] == TOTAL_RATES
-    assert "sweep (nccl at capped rates): NCCL cannot pace itself" in study.page.top
+    assert "sweep (nccl at capped rates): limiting the link speed for NCCL" in study.page.top
     assert "--sudo" in study.page.top
     assert "sudo ip route replace" in study.page.text
 
@@ -180,6 +181,7 @@ def test_a_missing_nccl_is_said_first(thor, laptop, study):
     outcome.assert_refused(4, "Left out: step (nccl)")
     assert (study.engines("step"), study.outcomes["step"]) == (["ring"], "partial")
     assert "NCCL has no result in: step" in study.page.top
+    assert "Everything that ran has passed" in study.page.top
     assert "/<b>absent</b>.so" in study.page.top
 
 

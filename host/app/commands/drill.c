@@ -166,6 +166,10 @@ static thorring_status run_unwatched(struct drill *drill, thorring_engine engine
 
 static thorring_status run_engine(struct drill *drill, thorring_engine engine, struct error *error)
 {
+    const struct failure *first =
+        drill->report.drills.count > 0 ? drill->report.drills.items[0].failure : NULL;
+    if (!drill->options.engines.are_named && first && first->device == THORRING_DEVICE_CPU)
+        return FAIL(error, THORRING_UNAVAILABLE, NCCL_NEEDS_GPUS);
     LIST_FOR_EACH(fault, drill->options.job.faults)
         TRY(run_fault(drill, engine, *fault, error));
     for (unsigned i = 0; i < drill->kinds.count && drill->options.job.faults.count == 0; i++)

@@ -60,8 +60,7 @@ static thorring_status take_result(struct job_runner *runner, struct result *res
                                    struct error *error)
 {
     if (result->device != THORRING_DEVICE_CUDA && !runner->no_nccl.status)
-        error_format(&runner->no_nccl, THORRING_UNAVAILABLE,
-                     "NCCL needs an NVIDIA GPU on every rank, and this job runs on the CPU");
+        error_format(&runner->no_nccl, THORRING_UNAVAILABLE, NCCL_NEEDS_GPUS);
     TRY(check_cap_enforced(runner, result, error));
     runner->wrong |= result->wrong > 0;
     runner->report.ok = !runner->wrong;

@@ -139,6 +139,10 @@ static void print_estimate(const struct expected_step *estimate, FILE *stream)
         fputs("The step time cannot be estimated until the problems above are fixed.\n", stream);
         return;
     }
+    if (estimate->world == 1) {
+        fputs("One host has no network to measure, so the step time is not estimated.\n", stream);
+        return;
+    }
     fprintf(stream, "For %g GB on %u ranks, expect a step of %.1f s on the ring",
             (double)estimate->bytes / 1e9, estimate->world, estimate->ring_s);
     if (estimate->nccl_s > 0)

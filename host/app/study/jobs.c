@@ -132,7 +132,7 @@ static double add_sweep_flags(struct study *study, bool can_cap, unsigned steps,
         ADD_FLAGS(job, "off");
         add_problem(&study->parts.items[PART_SWEEP], EXIT_UNAVAILABLE,
                     quantity_printf("%s at capped rates", job->subject).text,
-                    "NCCL cannot pace itself, and capping it in the hosts' kernels needs --sudo");
+                    "limiting the link speed for NCCL needs --sudo");
     }
     return work_s;
 }

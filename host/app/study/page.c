@@ -1,5 +1,6 @@
 #include "app/study/page.h"
 
+#include "app/io/exit_status.h"
 #include "app/render/page/markup.h"
 #include "app/render/page/page.h"
 #include "app/study/problems.h"
@@ -50,7 +51,9 @@ static void put_problems(const struct study *study, FILE *stream)
     struct dictionary without_nccl = {0};
     struct dictionary checks = {0};
     struct dictionary sentences = describe_problems(study);
+    bool has_results = false;
     LIST_FOR_EACH(part, study->parts) {
+        has_results |= study->reports[part->name].results.count > 0;
         const char *name = part_name(part->name);
         const char *outcome = part_outcome_name(part->outcome);
         if (part->outcome < PART_OK)
@@ -62,6 +65,10 @@ static void put_problems(const struct study *study, FILE *stream)
         dictionary_set(&checks, warning->check, "");
     if (study->ok)
         put_notice("good", "Every part ran, and every result is right.", stream);
+    else if (has_results && unfinished.entries.count == 0 &&
+             study_exit_status(study) == EXIT_UNAVAILABLE)
+        put_notice("good", "Everything that ran has passed, but some things were left out.",
+                   stream);
     put_list("bad", "The study has not finished: ", &unfinished, stream);
     put_list("bad", "NCCL has no result in: ", &without_nccl, stream);
     LIST_FOR_EACH(sentence, sentences.entries)

@@ -77,7 +77,7 @@ static void diagnose_gpu(struct doctor_report *report, const struct host_facts *
     if (*host->gpu && !*host->nsys)
         add_warning(report, "nsys", host->host,
                     is_jetson ? "sudo apt install nvidia-jetpack"
-                              : "sudo apt install nsight-systems",
+                              : "sudo apt install nsight-systems   # from NVIDIA's repository",
                     "Nsight Systems (nsys) is not installed, so --nsys will not work");
 }
 

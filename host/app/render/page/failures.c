@@ -86,6 +86,12 @@ void page_drill_table(const struct report *report, FILE *stream)
         table_row(&table, cells, LENGTH(cells));
     }
     table_end(&table);
+    if (report->drills.count > 0)
+        fputs("<p>In each row, one rank is made to fail. The others must give the expected verdict "
+              "within the limit, abort, and then sum correctly again (rebuilt). An abort is forced "
+              "if NCCL's sockets had to be shut down. A row with no watchdog shows what NCCL does "
+              "by itself.</p>\n",
+              stream);
     markup_between("<p>", remark_on_aborts(report).text, "</p>\n", stream);
     LIST_FOR_EACH(row, report->drills)
         markup_between("<p>", remark_on_nccl(row).text, "</p>\n", stream);

@@ -23,7 +23,8 @@ static void put_findings(const struct result *result, FILE *stream)
         fputs(" <b class=\"tag\" title=\"The cap is above the lanes' speed\">unreachable</b>",
               stream);
     if (result->host_limited)
-        fputs(" <b class=\"tag\" title=\"The host was the limit, not the link\">host-limited</b>",
+        fputs(" <b class=\"tag\" title=\"The host was the limit, not the link\">limited by the "
+              "hosts</b>",
               stream);
 }
 
@@ -58,6 +59,12 @@ void page_result_table(const struct report *report, FILE *stream)
         fputs("</td>", stream);
     }
     table_end(&table);
+    if (report->results.count > 0)
+        fputs(
+            "<p>The ideal is a ring's time at the total rate, and the efficiency is the ideal over "
+            "the median. Bursts let a short step exceed 100%. busbw is the rate that a ring "
+            "would need on each link, as in nccl-tests.</p>\n",
+            stream);
 }
 
 void page_results(const struct report *report, FILE *stream)
