@@ -38,12 +38,17 @@ def descendants(pid: int) -> list[int]:
     return found[1:]
 
 
-def has_communicator(pid: int) -> bool:
-    """A communicator starts its queue's thread once it has connected."""
+def has_thread(pid: int, name: str) -> bool:
+    """May miss the thread while another thread of the process is ending, so call it in a loop."""
     with contextlib.suppress(OSError):
         names = Path(f"/proc/{pid}/task").glob("*/comm")
-        return any(name.read_text() == "thorring-queue\n" for name in names)
+        return any(found.read_text() == f"{name}\n" for found in names)
     return False
+
+
+def has_communicator(pid: int) -> bool:
+    """A communicator starts its queue's thread once it has connected."""
+    return has_thread(pid, "thorring-queue")
 
 
 def running_ranks(*ancestors: int) -> dict[int, int]:

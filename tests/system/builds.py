@@ -34,6 +34,9 @@ def simulated(pose, build=BUILD, program="thorring-sim"):
     """`pose` is the GPU that the simulated runtime imitates: "thor", "discrete" or "none"."""
     variables = {"SIM_CUDA_POSE": pose, "SIM_CUDA_DEVICES": "2" if pose == "discrete" else "1"}
     variables["TSAN_OPTIONS"] = f"suppressions='{ROOT}/tests/sim/tsan.supp'"
+    # Up to gcc 13, the leak check can misread the thread-local storage of a library that dlopen
+    # loaded, such as the simulated NCCL, and then crashes with "Tracer caught signal 11".
+    variables["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
     if pose != "none":
         variables["THORRING_NCCL_LIBRARY"] = str(built("tests/libsimnccl.so", build))
     flags = ("--device", "cpu") if pose == "none" else ()

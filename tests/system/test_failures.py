@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -18,6 +17,7 @@ from support.processes import (
     command_line,
     descendants,
     eventually,
+    has_thread,
 )
 from support.testbed import LAPTOP
 
@@ -155,12 +155,7 @@ def test_a_rank_that_is_stuck_inside_nccl_is_named_and_still_ends(thor, rendezvo
         "--abort-timeout=500ms",
     ]
     *others, stuck = start_ranks([thor, thor, thor.given(SIM_NCCL_FAIL="call")], rendezvous, *flags)
-    eventually(
-        lambda: (
-            "thorring-ctl\n"
-            in [p.read_text() for p in Path(f"/proc/{stuck.pid}/task").glob("*/comm")]
-        )
-    )
+    eventually(lambda: has_thread(stuck.pid, "thorring-ctl"))
     time.sleep(0.5)
     others[0].kill()
     assert verdict_summary(others[1].finish().failure) == ("died", [0], None)
