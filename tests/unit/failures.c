@@ -302,6 +302,14 @@ static void fail_and_rebuild(const thorring_config *config, int cycle)
     EXPECT_OK(thorring_comm_destroy(comm));
 }
 
+/* A small leak shows in the heap's size only after many cycles. AddressSanitizer finds a leak
+ * after one, and makes each cycle three times as costly. */
+#ifdef __SANITIZE_ADDRESS__
+enum { CYCLES = 40 };
+#else
+enum { CYCLES = 200 };
+#endif
+
 /* The first cycles fill the C library's caches. A thread that has been joined may be listed for a
  * moment longer. */
 static void cycle_many_times(thorring_config *config)
@@ -314,20 +322,20 @@ static void cycle_many_times(thorring_config *config)
     unsigned descriptors = entries_in("/proc/self/fd");
     size_t heap_bytes = mallinfo2().uordblks;
     uint64_t pages = mapped_pages();
-    for (int cycle = 0; cycle < 200; cycle++)
+    for (int cycle = 0; cycle < CYCLES; cycle++)
         fail_and_rebuild(config, cycle);
     usleep(50000);
     EXPECT(entries_in("/proc/self/task") == threads);
     EXPECT(entries_in("/proc/self/fd") == descriptors);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
     /* setenv() never frees NCCL_HOSTID's old values, and the C library keeps threads' stacks. */
-    EXPECT(mallinfo2().uordblks < heap_bytes + 200 * 256);
+    EXPECT(mallinfo2().uordblks < heap_bytes + CYCLES * 256UL);
     EXPECT(mapped_pages() < pages + 40 * MIB / 4096);
 #endif
     (void)heap_bytes, (void)pages;
 }
 
-static void fails_and_rebuilds_200_times_without_a_leak(void **state)
+static void fails_and_rebuilds_many_times_without_a_leak(void **state)
 {
     (void)state;
     thorring_config config = configure(3);
@@ -347,7 +355,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(fails_two_roots_and_blames_neither),
         cmocka_unit_test(names_a_rank_that_left),
         cmocka_unit_test(waits_for_a_rank_that_is_ten_timeouts_late),
-        cmocka_unit_test(fails_and_rebuilds_200_times_without_a_leak),
+        cmocka_unit_test(fails_and_rebuilds_many_times_without_a_leak),
     };
     if (argc > 2)
         cmocka_set_skip_filter(argv[2]);
