@@ -131,7 +131,7 @@ static void observe(struct control *control)
     const struct monitor *monitor = &control->monitor;
     watch_begin(&control->watch, monitor->now_ns);
     control->watch.is_long_call =
-        monitor->call && monitor->now_ns - monitor->call_ns > control->watch.timeout_ns / 4;
+        monitor->call && monitor->now_ns - monitor->call_ns > probe_wait_ns(&control->watch);
     if (control->observe)
         control->observe(control->engine, &observation, &control->watch);
     watch_end(&control->watch);

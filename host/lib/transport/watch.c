@@ -107,7 +107,7 @@ uint64_t watch_add(struct watch *watch, struct socket_history *history,
     watch->is_losing |=
         sample->peer_has_room && watch->now_ns - history->blocked_ns >= watch->timeout_ns / 2;
     watch->is_losing |=
-        held_ns(watch, &history->probing_ns, sample->is_probing) >= watch->timeout_ns / 4;
+        held_ns(watch, &history->probing_ns, sample->is_probing) >= probe_wait_ns(watch);
     if (has_lasted(watch, &history->starved_ns, !sample->unread && !received) && !sample->is_idle &&
         evidence->starved_count < MAX_STARVED)
         evidence->starved[evidence->starved_count++] = flow_in(sample);

@@ -36,11 +36,18 @@ struct watch {
     uint64_t timeout_ns;
     uint64_t now_ns;
     uint64_t intake_ns; /* when data last came */
-    bool is_long_call;  /* the current call has lasted for a quarter of a timeout */
+    bool is_long_call;  /* the current call has lasted for longer than probe_wait_ns() */
     bool is_busy;       /* some socket is queueing */
     bool is_losing;     /* some socket's data or probes are not being acknowledged */
     struct socket_evidence evidence;
 };
+
+/* Keep-alive probes start when a call has lasted this long, and a probe counts as lost when it has
+ * gone unanswered this long. Both waits together leave half a timeout before the verdict. */
+static inline uint64_t probe_wait_ns(const struct watch *watch)
+{
+    return watch->timeout_ns / 4;
+}
 
 /* A flow is one direction of a connection. Both ends give it the same name. */
 static inline uint32_t flow_out(const struct socket_sample *sample)

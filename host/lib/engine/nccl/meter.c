@@ -120,14 +120,17 @@ static bool sends_to_right(const struct engine_context *context, const struct vi
                                    socket_peer_address(visit->fd));
 }
 
-/* A host whose lane has died may have nothing left to send, and would then show no loss of its own.
- * Its left neighbour would be blamed. So its link to the right is probed during a long call. */
+/* A host whose lane has died may have nothing left to send. Only its left neighbour would then see
+ * packets being lost, and would be blamed. So during a long call, every rank probes its link to the
+ * right neighbour. */
 static void probe_in_long_call(const struct meter *meter, const struct visit *visit,
                                const struct watch *watch)
 {
-    if (visit->socket->is_probed == watch->is_long_call || !sends_to_right(meter->context, visit))
+    if (visit->socket->was_long_call == watch->is_long_call)
         return;
-    visit->socket->is_probed = watch->is_long_call;
+    visit->socket->was_long_call = watch->is_long_call;
+    if (!sends_to_right(meter->context, visit))
+        return;
     int copy = copy_descriptor(visit);
     if (copy >= 0)
         socket_probe(copy, watch->is_long_call, watch->timeout_ns);

@@ -15,7 +15,7 @@ struct metered_socket {
     unsigned lane;
     uint64_t sent_bytes;
     uint64_t set_up_bytes; /* what it carried before the first all-reduce */
-    bool is_probed;
+    bool was_long_call;    /* the value of `is_long_call` when this socket was last watched */
     struct socket_history history;
 };
 
