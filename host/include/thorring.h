@@ -156,7 +156,9 @@ typedef struct {
     uint64_t nccl_buffer_bytes; /* NCCL_BUFFSIZE; default: NCCL's own */
     uint32_t nccl_threads;      /* NCCL_SOCKET_NTHREADS; default 1 */
     uint32_t nccl_sockets;      /* NCCL_NSOCKS_PERTHREAD; default 2 */
-    uint64_t nccl_channels;     /* NCCL_MIN/MAX_NCHANNELS; default: one a lane, at least 2 */
+    /* Sets NCCL_MIN_NCHANNELS and NCCL_MAX_NCHANNELS. By default NCCL chooses, up to one channel
+     * for each lane, or up to two on a single lane. */
+    uint64_t nccl_channels;
 } thorring_config;
 
 // clang-format off

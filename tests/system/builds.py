@@ -14,7 +14,7 @@ BUILD = Path(os.environ.get("THORRING_TEST_BUILD", ROOT / "build-test"))
 
 
 def long(*values):
-    """A test's parameter that only `tests/run --all` tries."""
+    """Marks one case of a parametrized test as slow, so that only `tests/run --all` runs it."""
     return pytest.param(*values, marks=pytest.mark.long)
 
 

@@ -166,6 +166,7 @@ static thorring_status run_unwatched(struct drill *drill, thorring_engine engine
 
 static thorring_status run_engine(struct drill *drill, thorring_engine engine, struct error *error)
 {
+    /* The ring is drilled first. If it ran on the CPU, the hosts have no GPU for NCCL to use. */
     const struct failure *first =
         drill->report.drills.count > 0 ? drill->report.drills.items[0].failure : NULL;
     if (!drill->options.engines.are_named && first && first->device == THORRING_DEVICE_CPU)

@@ -133,7 +133,8 @@ static void add_engine_flags(struct parser *parser, enum command command, struct
          .small_number = &config->nccl_threads, .least = 1, .most = 16},
         {"nccl-sockets", "N", "sockets for each socket thread (default: 2)", read_count,
          .small_number = &config->nccl_sockets, .least = 1, .most = 64},
-        {"nccl-channels", "N", "number of channels (default: one for each lane, and at least 2)",
+        {"nccl-channels", "N",
+         "number of channels (default: up to one for each lane, or up to 2 on one lane)",
          read_count, .number = &config->nccl_channels, .least = 1, .most = 64},
         {"nccl-buffer", "SIZE", "buffer of each channel, a power of two (default: 4MiB)",
          read_bytes, .number = &config->nccl_buffer_bytes});

@@ -71,8 +71,9 @@ struct work {
     struct packing packing;
 };
 
-/* A reduction adds `more + 2` inputs in rank order. Returns the input at position `turn`, counted
- * from 0: an index into `theirs`, or -1 for `mine`. */
+/* A reduction adds `mine` and `more + 1` inputs from `theirs`, in rank order, so that `after` of
+ * them follow `mine`. Returns which input is added at position `turn`, counted from 0: -1 for
+ * `mine`, or else an index into `theirs`. */
 HOST_DEVICE int reduction_input(unsigned more, unsigned after, unsigned turn)
 {
     const unsigned own = more + 1 - after;

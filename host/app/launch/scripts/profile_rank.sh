@@ -14,7 +14,7 @@ exit_unavailable=4
 # JetPack installs nsys beside the CUDA toolkit, which is not on the PATH under ssh or sudo.
 PATH=$PATH:/usr/local/bin:/usr/local/cuda/bin
 if ! nsys=$(command -v nsys); then
-    echo "nsys is not installed there; install Nsight Systems, or use --html alone for a timeline" >&2
+    echo "nsys is not installed there; install Nsight Systems, or replace --nsys with --html for a timeline" >&2
     exit $exit_unavailable
 fi
 

@@ -87,10 +87,11 @@ void page_drill_table(const struct report *report, FILE *stream)
     }
     table_end(&table);
     if (report->drills.count > 0)
-        fputs("<p>In each row, one rank is made to fail. The others must give the expected verdict "
-              "within the limit, abort, and then sum correctly again (rebuilt). An abort is forced "
-              "if NCCL's sockets had to be shut down. A row with no watchdog shows what NCCL does "
-              "by itself.</p>\n",
+        fputs("<p>In each row, one rank is made to fail. The other ranks must give the expected "
+              "verdict within the limit, and abort. They must then build a new communicator and "
+              "sum correctly on it. An abort is called forced if thorring had to shut down NCCL's "
+              "sockets to end it. In a row with no watchdog, thorring waits before it steps in, "
+              "to show what NCCL does by itself.</p>\n",
               stream);
     markup_between("<p>", remark_on_aborts(report).text, "</p>\n", stream);
     LIST_FOR_EACH(row, report->drills)

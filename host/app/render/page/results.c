@@ -61,9 +61,10 @@ void page_result_table(const struct report *report, FILE *stream)
     table_end(&table);
     if (report->results.count > 0)
         fputs(
-            "<p>The ideal is a ring's time at the total rate, and the efficiency is the ideal over "
-            "the median. Bursts let a short step exceed 100%. busbw is the rate that a ring "
-            "would need on each link, as in nccl-tests.</p>\n",
+            "<p>The ideal is the time that a perfect ring would take at the lanes' total rate. "
+            "The efficiency is the ideal divided by the median. It can exceed 100% in a short "
+            "step, because a capped lane lets its first bytes through at full speed. busbw is the "
+            "rate that a ring would need on each link, as in nccl-tests.</p>\n",
             stream);
 }
 
