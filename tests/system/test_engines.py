@@ -119,11 +119,12 @@ def test_auto_chooses_by_cabling(cpu, make_testbed, cabling, chosen, lanes):
 @pytest.mark.parametrize(("engine", "shaping"), [("direct", "pacing"), ("auto", "auto")])
 @pytest.mark.long
 def test_a_slow_host_comes_to_own_nothing(cpu, engine, shaping):
-    flags = ["--size=20MB", f"--engine={engine}", "--link-rate=2gbit", "--link-rate=2=200mbit"]
+    """The slow link is so slow that the other ranks outrun it even on a loaded machine."""
+    flags = ["--size=5MB", f"--engine={engine}", "--link-rate=2gbit", "--link-rate=2=50mbit"]
     (result,) = cpu.run(*flags, f"--shaping={shaping}", "--warmup=6", "--steps=1").results
     assert result["chosen"] == "direct" and result["ranks"][2]["share"] == 0
-    assert sent(result)[2] == 20000000
-    assert hashes(result) == hashes(cpu.run("--size=20MB", "--engine=star", *ONCE).results[0])
+    assert sent(result)[2] == 5000000
+    assert hashes(result) == hashes(cpu.run("--size=5MB", "--engine=star", *ONCE).results[0])
 
 
 @pytest.mark.parametrize(

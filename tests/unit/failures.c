@@ -47,6 +47,7 @@ static void disagree(thorring_config *config)
     thorring_comm *comm = rank_join(config);
     int how = config->rank == odd_rank ? (int)difference : DIFFERENCES;
     EXPECT_OK(sum(data, data, 10, comm));
+    ranks_meet();
     thorring_status status =
         how == IN_ORDER
             ? thorring_barrier(comm)
@@ -112,6 +113,7 @@ static void abort_beside_a_new_call(thorring_config *config)
     EXPECT_OK(sum(data, data, COUNT, comm));
     usleep(200000);
     EXPECT_OK(thorring_barrier(comm));
+    ranks_meet();
     if (config->rank == 0) {
         usleep(10000);
         thorring_comm_abort(comm, NULL);
@@ -138,10 +140,9 @@ static void shrink_past_two(thorring_config *config)
     EXPECT_OK(thorring_alloc(comm, 64, &memory));
     EXPECT(thorring_comm_shrink(comm, &smaller) == THORRING_INVALID_ARGUMENT && !smaller);
     EXPECT_OK(thorring_barrier(comm));
-    if (config->rank == 0) {
-        usleep(100000);
+    ranks_meet();
+    if (config->rank == 0)
         thorring_comm_abort(comm, NULL);
-    }
     EXPECT(thorring_barrier(comm) == THORRING_ABORTED);
     if (config->rank == 1) {
         usleep(200000);
@@ -208,6 +209,7 @@ static void broadcast_from_self(thorring_config *config)
 {
     static int32_t value;
     thorring_comm *comm = rank_join(config);
+    ranks_meet();
     EXPECT(thorring_broadcast(&value, &value, 1, THORRING_I32, config->rank, comm, NULL) ==
            THORRING_MISMATCH);
     EXPECT(thorring_last_verdict()->culprit_count == 0);
@@ -225,6 +227,7 @@ static void fails_two_roots_and_blames_neither(void **state)
 static void leave_early(thorring_config *config)
 {
     thorring_comm *comm = rank_join(config);
+    ranks_meet();
     if (config->rank != 0) {
         EXPECT(thorring_barrier(comm) == THORRING_PEER_LOST);
         expect_verdict(THORRING_FAILURE_ABSENT, 0);

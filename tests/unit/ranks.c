@@ -1,13 +1,16 @@
 #include "ranks.h"
 
 #include <netinet/in.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { TIME_LIMIT_S = 120 };
 
 static int own_rank;
+static pthread_barrier_t *meeting; /* in memory that the ranks share */
 
 void rank_fail(const char *file, int line, const char *condition)
 {
@@ -30,12 +33,29 @@ static int reserve_port(char rendezvous[static 32])
     return fd;
 }
 
+static void open_meeting(unsigned world)
+{
+    pthread_barrierattr_t attributes;
+    meeting =
+        mmap(NULL, sizeof *meeting, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(meeting, MAP_FAILED);
+    pthread_barrierattr_init(&attributes);
+    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    assert_int_equal(pthread_barrier_init(meeting, &attributes, world), 0);
+}
+
+void ranks_meet(void)
+{
+    pthread_barrier_wait(meeting);
+}
+
 void ranks_run(thorring_config config, void (*body)(thorring_config *config))
 {
     char rendezvous[32];
     int reservation = reserve_port(rendezvous);
     config.rendezvous = rendezvous;
     config.secret = "a test's secret";
+    open_meeting((unsigned)config.world);
     fflush(NULL);
     for (config.rank = 0; config.rank < config.world; config.rank++) {
         if (fork() == 0) {
@@ -49,6 +69,7 @@ void ranks_run(thorring_config config, void (*body)(thorring_config *config))
     int failed = 0;
     for (int status; wait(&status) > 0;)
         failed += status != 0;
+    munmap(meeting, sizeof *meeting);
     close(reservation);
     assert_int_equal(failed, 0);
 }
