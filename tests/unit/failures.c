@@ -141,8 +141,10 @@ static void shrink_past_two(thorring_config *config)
     EXPECT(thorring_comm_shrink(comm, &smaller) == THORRING_INVALID_ARGUMENT && !smaller);
     EXPECT_OK(thorring_barrier(comm));
     ranks_meet();
-    if (config->rank == 0)
+    if (config->rank == 0) {
+        usleep(100000); /* so that the abort finds the others waiting in the barrier */
         thorring_comm_abort(comm, NULL);
+    }
     EXPECT(thorring_barrier(comm) == THORRING_ABORTED);
     if (config->rank == 1) {
         usleep(200000);
