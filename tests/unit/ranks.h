@@ -21,8 +21,9 @@ _Noreturn void rank_fail(const char *file, int line, const char *condition);
 /* Each rank gets `config` with its rank, the rendezvous and a secret filled in. */
 void ranks_run(thorring_config config, void (*body)(thorring_config *config));
 
-/* Waits for every rank, without using thorring. A failure also ends an earlier call that a slower
- * rank has not finished, so ranks meet between a call that must succeed and one that must fail. */
+/* Waits for every rank, without using thorring. Call it between a call that must succeed and one
+ * that must fail. Otherwise a slow rank may still be in the first call when the second one fails
+ * elsewhere, and its first call then fails too. */
 void ranks_meet(void);
 
 /* A configuration for the CPU device. */

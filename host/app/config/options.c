@@ -134,7 +134,8 @@ static void add_engine_flags(struct parser *parser, enum command command, struct
         {"nccl-sockets", "N", "sockets for each socket thread (default: 2)", read_count,
          .small_number = &config->nccl_sockets, .least = 1, .most = 64},
         {"nccl-channels", "N",
-         "number of channels (default: up to one for each lane, or up to 2 on one lane)",
+         "number of channels (default: NCCL chooses, up to the number of lanes or 2, whichever is "
+         "more)",
          read_count, .number = &config->nccl_channels, .least = 1, .most = 64},
         {"nccl-buffer", "SIZE", "buffer of each channel, a power of two (default: 4MiB)",
          read_bytes, .number = &config->nccl_buffer_bytes});

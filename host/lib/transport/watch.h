@@ -43,7 +43,8 @@ struct watch {
 };
 
 /* Keep-alive probes start when a call has lasted this long, and a probe counts as lost when it has
- * gone unanswered this long. Both waits together leave half a timeout before the verdict. */
+ * gone unanswered this long. A dead lane therefore shows after half a timeout, well before the
+ * verdict is due. */
 static inline uint64_t probe_wait_ns(const struct watch *watch)
 {
     return watch->timeout_ns / 4;
